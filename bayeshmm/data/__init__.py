@@ -1,0 +1,6 @@
+"""Users' input as checked, packed arrays, and results back on the user's index."""
+
+from .pack import Data, as_table
+from .table import Table
+
+__all__ = ["Data", "Table", "as_table"]

@@ -1,0 +1,191 @@
+"""Cuts tables in time, and joins one to its past."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import replace
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from . import column, grid
+from .column import show, show_all
+
+if TYPE_CHECKING:
+    from .table import Table
+
+
+def split(table: Table, holdout: Any) -> tuple[Table, Table]:
+    sizes = _sizes(holdout, table.lengths, "holdout")
+    longest = table.lengths.max()
+    if holdout >= longest:
+        raise ValueError(
+            f"holdout={holdout} leaves nothing to fit: the longest sequence has {longest} steps."
+        )
+    cuts = np.maximum(table.lengths - sizes, 1)
+    if (cuts == table.lengths).all():
+        raise ValueError(
+            f"holdout={holdout} holds out no step: the longest sequence has only {longest}."
+        )
+    if (cuts == table.lengths).any():
+        # Positions no longer match once the tail lacks a sequence.
+        table = replace(table, labelled=True)
+    leading = _leading(table, cuts)
+    return _keep(table, leading), _keep(table, ~leading)
+
+
+def head(table: Table, size: Any) -> Table:
+    return _keep(table, _leading(table, np.maximum(_sizes(size, table.lengths, "size"), 1)))
+
+
+def after(table: Table, given: Table) -> Table:
+    pairs = _match_columns(table, given)
+    match = _match_sequences(table, given)
+    past = np.where(match >= 0, given.lengths[match], 0)
+    lengths = past + table.lengths
+
+    # `source` points into the steps of `given` followed by those of `table`.
+    position = grid.positions(lengths)
+    is_new = position >= np.repeat(past, lengths)
+    source = position + np.repeat(given.starts[match], lengths)
+    source[is_new] = given.num_steps + np.arange(table.num_steps)
+    new_steps = np.flatnonzero(is_new)
+
+    times = freq = None
+    if table.step_times is not None and given.step_times is not None:
+        times = _join_times(table, given, match)[source]
+        freq = table.freq if given.freq is None or isinstance(table.freq, str) else given.freq
+        unplaced = source
+
+        def where(entry: int) -> str:
+            step = unplaced[entry] - given.num_steps
+            return table.where(step) if step >= 0 else f"given, {given.where(unplaced[entry])}"
+
+        placed, lengths, times, freq = grid.place(times, lengths, freq, where)
+        source = np.append(source, -1)[grid.sources(placed, lengths.sum())]
+        new_steps = placed[new_steps]
+
+    def joined(earlier: np.ndarray | None, later: np.ndarray | None) -> np.ndarray:
+        earlier = np.full(given.num_steps, np.nan) if earlier is None else earlier
+        later = np.full(table.num_steps, np.nan) if later is None else later
+        return column.take(column.join([earlier, later]), source)
+
+    categories = {}
+    for name, (old, new) in {**pairs, table.sequence_column: (None, table.sequence_column)}.items():
+        if declared := given.categories.get(old, ()) + table.categories.get(new, ()):
+            categories[name] = tuple(dict.fromkeys(declared))
+    unknown = given.known is None and table.known is None
+    return replace(
+        table,
+        columns={
+            name: joined(given.columns[old], table.columns[new])
+            for name, (old, new) in pairs.items()
+        },
+        named=table.named or given.named,
+        lengths=lengths,
+        past=new_steps[table.starts + table.past] - grid.starts(lengths),
+        categories=categories,
+        known=None if unknown else joined(given.known, table.known),
+        row_steps=new_steps[table.steps],
+        step_times=times,
+        freq=freq,
+    )
+
+
+def _sizes(size: Any, lengths: np.ndarray, what: str) -> np.ndarray:
+    """A fraction of each sequence, rounded to the nearest step, or a number of steps."""
+    number: Any = size
+    if isinstance(size, Integral) and not isinstance(size, bool) and number >= 1:
+        return np.minimum(lengths, min(int(size), lengths.max()))
+    if isinstance(size, Real) and 0 < number < 1:
+        return np.floor(float(size) * lengths + 0.5).astype(np.int64)
+    raise ValueError(
+        f"{what} must be a fraction between 0 and 1, or a number of steps as an int of at "
+        f"least 1; got {size!r}."
+    )
+
+
+def _leading(table: Table, sizes: np.ndarray) -> np.ndarray:
+    return grid.positions(table.lengths) < np.repeat(sizes, table.lengths)
+
+
+def _keep(table: Table, kept: np.ndarray) -> Table:
+    """The steps at the mask `kept`, and their rows."""
+
+    def per_sequence(mask: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(mask, table.starts, dtype=np.int64)
+
+    lengths = per_sequence(kept)
+    present = lengths > 0
+    rows = kept[table.steps]
+    steps = (np.cumsum(kept) - 1)[table.steps[rows]]
+    part_lengths = None
+    if table.part_lengths is not None:
+        has_row = grid.sources(table.steps, table.num_steps) >= 0
+        part_lengths = per_sequence(kept & has_row)[present]
+    return replace(
+        table,
+        columns={name: values[kept] for name, values in table.columns.items()},
+        lengths=lengths[present],
+        names=tuple(name for name, keep in zip(table.names, present, strict=True) if keep),
+        past=per_sequence(kept & _leading(table, table.past))[present],
+        known=None if table.known is None else table.known[kept],
+        row_steps=None if np.array_equal(steps, np.arange(lengths.sum())) else steps,
+        row_labels=table.labels[rows],
+        part_lengths=part_lengths,
+        step_times=None if table.step_times is None else table.step_times[kept],
+    )
+
+
+def _match_columns(table: Table, given: Table) -> dict[Hashable, tuple[Hashable, Hashable]]:
+    """For each column of the result, its key in `given` and in `table`."""
+    if table.named != given.named and len(table.columns) == len(given.columns) == 1:
+        (old,), (new,) = given.columns, table.columns
+        return {new if table.named else old: (old, new)}
+    shared = [name for name in table.columns if name in given.columns]
+    if not shared or not (table.named and given.named or set(table.columns) == set(given.columns)):
+        raise ValueError(
+            f"The data have the columns {show_all(table.columns)}, but given has "
+            f"{show_all(given.columns)}. Give both the same columns."
+        )
+    return {name: (name, name) for name in shared}
+
+
+def _match_sequences(table: Table, given: Table) -> np.ndarray:
+    """For each sequence its position in `given`, or -1."""
+    if table.labelled and given.labelled:
+        position = {name: i for i, name in enumerate(given.names)}
+        return np.array([position.get(name, -1) for name in table.names])
+    if len(table.names) != len(given.names):
+        raise ValueError(
+            f"The data hold {len(table.names)} sequence(s), but given holds {len(given.names)}. "
+            "Pass one past for each sequence, or label both with Data(..., sequence=...)."
+        )
+    return np.arange(len(table.names))
+
+
+def _join_times(table: Table, given: Table, match: np.ndarray) -> pd.Index:
+    earlier: Any = given.step_times
+    later: Any = table.step_times
+    if getattr(earlier, "tz", None) is not None and getattr(later, "tz", None) is not None:
+        earlier = earlier.tz_convert(later.tz)
+    times = earlier.append(later).rename(later.name)
+    if times.dtype == object:
+        raise ValueError(
+            f"The times are of type {later.dtype}, but those in given are {earlier.dtype}. "
+            "Convert them to one type."
+        )
+    continued = np.flatnonzero(match >= 0)
+    ends = earlier[(given.starts + given.lengths - 1)[match[continued]]]
+    firsts = table.starts[continued]
+    overlap = later[firsts] <= ends
+    if overlap.any():
+        i = overlap.argmax()
+        raise ValueError(
+            f"{table.where(firsts[i])}: the data start at time {show(later[firsts[i]])}, but "
+            f"given runs to {show(ends[i])}. They must not overlap: pass only the earlier rows "
+            "as given."
+        )
+    return times

@@ -1,0 +1,231 @@
+"""Sequences packed end to end on a grid of steps."""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from . import axis, grid, splice, storage
+from . import column as _column
+from .column import Where, show, show_all
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Table:
+    """Checked data. A *row* is the user's; a *step* is the model's.
+
+    Steps run sequence by sequence in order of time, and include skipped times. Columns are
+    read-only, and checked only when read, so that an unused one never causes an error.
+
+    Attributes:
+        columns: The columns with no other role, each `(num_steps,)`.
+        named: Whether the keys of `columns` are the user's names rather than 0..D-1.
+        lengths: The steps in each sequence.
+        names: The sequences' labels, or 0..S-1.
+        past: How many of each sequence's steps lead it as earlier data; see `after`.
+        categories: The declared categories of each categorical column, used or not.
+        known: The known state of each step, as the user labelled it.
+        labelled: Whether `names` identify the sequences from one table to another.
+        sequence_column: The name of the column that `names` came from.
+        row_steps: The step of each row, or None where they coincide.
+        row_labels: The input's own index, if it had one.
+        part_lengths: The rows in each sequence, if the input was a list of sequences.
+        step_times: The time of each step, if times were given.
+        freq: The spacing of `step_times`; see `clock`.
+    """
+
+    columns: dict[Hashable, np.ndarray]
+    named: bool
+    lengths: np.ndarray
+    names: tuple
+    past: np.ndarray
+    categories: dict[Hashable, tuple]
+    known: np.ndarray | None
+    labelled: bool
+    sequence_column: Hashable
+    row_steps: np.ndarray | None
+    row_labels: pd.Index | None
+    part_lengths: np.ndarray | None
+    step_times: pd.Index | None
+    freq: Any
+
+    def __post_init__(self) -> None:
+        for values in self.columns.values():
+            values.setflags(write=False)
+
+    def __repr__(self) -> str:
+        return f"Table({self.describe()})"
+
+    def describe(self) -> str:
+        count = len(self.names)
+        return (
+            f"{count:,} sequence{'s' * (count != 1)}, "
+            f"{self.num_steps:,} step{'s' * (self.num_steps != 1)}; "
+            f"columns {show_all(self.columns)}"
+        )
+
+    @cached_property
+    def num_steps(self) -> int:
+        return int(self.lengths.sum())
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """The first step of each sequence."""
+        return grid.starts(self.lengths)
+
+    @cached_property
+    def steps(self) -> np.ndarray:
+        """The step of each input row, in the input's order."""
+        return np.arange(self.num_steps) if self.row_steps is None else self.row_steps
+
+    @cached_property
+    def labels(self) -> pd.Index:
+        """The label of each row in its own array or frame."""
+        if self.row_labels is not None:
+            return self.row_labels
+        if self.part_lengths is not None:
+            return pd.Index(grid.positions(self.part_lengths))
+        return pd.RangeIndex(self.num_steps if self.row_steps is None else len(self.row_steps))
+
+    @cached_property
+    def index(self) -> pd.Index:
+        """The input's index; (sequence, step) for a list of sequences."""
+        if self.part_lengths is None:
+            return self.labels
+        sequences = np.repeat(self.names, self.part_lengths)
+        return pd.MultiIndex.from_arrays([sequences, self.labels], names=["sequence", "step"])
+
+    def numbers(self, column: Hashable) -> np.ndarray:
+        """A column as finite float64, NaN where missing. It may be a read-only view."""
+        return _column.numbers(*self._read(column))
+
+    def is_numeric(self, column: Hashable) -> bool:
+        """False for text and categorical columns, which hold labels.
+
+        Any other column is one for `numbers`, which refuses dates and stray text among numbers;
+        as labels those would silently become one level a row.
+        """
+        return not (_column.is_text(self._read(column)[0]) or column in self.categories)
+
+    def levels(self, column: Hashable) -> tuple:
+        """The labels that occur in a column: in its categories' order, or sorted."""
+        values, where = self._read(column)
+        return _column.levels(values, self.categories.get(column), where)
+
+    def codes(self, column: Hashable, levels: Sequence, advice: str = "") -> np.ndarray:
+        """Positions in `levels` as int32, -1 where missing. `advice` ends the error for others."""
+        values, where = self._read(column)
+        return _column.codes(values, levels, where, advice)
+
+    def known_codes(self, states: tuple) -> np.ndarray | None:
+        """Positions in `states` as int32, -1 where unknown; None without known states."""
+        if self.known is None:
+            return None
+        all_text = all(isinstance(state, str) for state in states)
+        return _column.codes(
+            self.known,
+            states,
+            lambda step: f"known_states, {self.where(step)}",
+            "Use NaN or None where the state is unknown.",
+            aliases={i: i for i in range(len(states))} if all_text else None,
+        )
+
+    def where(self, step: int, column: Hashable = None) -> str:
+        """A step in the user's terms, such as "column 'count', sequence 'B', row 17"."""
+        parts = []
+        if column is not None and (self.named or len(self.columns) > 1):
+            parts.append(f"column {show(column)}")
+        sequence = int(np.searchsorted(self.starts, step, side="right")) - 1
+        if self.labelled or len(self.names) > 1:
+            parts.append(f"sequence {show(self.names[sequence])}")
+        rows = np.flatnonzero(self.steps == step)
+        position = step - self.starts[sequence]
+        time = "" if self.step_times is None else f" at time {show(self.step_times[step])}"
+        if len(rows):
+            parts.append(f"row {show(self.labels[rows[0]])}")
+        elif position < self.past[sequence]:
+            parts.append(f"step {position} of the past (given=){time}")
+        else:
+            parts.append(f"the missing step inserted{time}")
+        return ", ".join(parts)
+
+    def to_series(self, values: Any, name: Hashable = None) -> pd.Series:
+        """Per-step values `(num_steps,)` as a row for each input row, on the input's index."""
+        return pd.Series(self._by_row(values), index=self.index.copy(), name=name, copy=False)
+
+    def to_frame(self, values: Any, columns: Any) -> pd.DataFrame:
+        """Per-step values `(num_steps, C)` as a row for each input row, on the input's index."""
+        return pd.DataFrame(self._by_row(values), self.index.copy(), columns, copy=False)
+
+    def after(self, given: "Table") -> "Table":
+        """Each sequence preceded by its past in `given`, in the columns that both tables have.
+
+        The rows stay this table's, so results cover only them. Sequences are matched by label
+        where both tables have labels, and otherwise by position. Where both have times, the
+        steps are those of `given`, and a gap between the two becomes missing steps.
+        """
+        return splice.after(self, given)
+
+    def split(self, holdout: float) -> tuple["Table", "Table"]:
+        """Each sequence's head and tail; the tail is a fraction of it, or a number of steps.
+
+        Every head keeps a step, and sequences left with no tail are absent from the second table.
+        """
+        return splice.split(self, holdout)
+
+    def head(self, size: float) -> "Table":
+        """The start of each sequence: a fraction of it (at least a step), or a number of steps."""
+        return splice.head(self, size)
+
+    def future(self, steps: int) -> list[pd.Index]:
+        """For each sequence, the index of its next steps: times if regular, else positions."""
+        return axis.future(self, steps)
+
+    def times(self) -> pd.Index:
+        """For each step its time, or else its date or number in the index, or else its position."""
+        return axis.times(self)
+
+    def select(self, columns: Iterable[Hashable]) -> "Table":
+        """Only these columns. The sequence column may be among them, and is always kept."""
+        kept = {name: self._read(name)[0] for name in columns if not self._is_sequence(name)}
+        categories = {
+            name: declared
+            for name, declared in self.categories.items()
+            if name in kept or self._is_sequence(name)
+        }
+        return replace(self, columns=kept, categories=categories)
+
+    def to_arrays(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+        """The table as 1-D numeric or unicode arrays, and a description fit for JSON."""
+        return storage.to_arrays(self)
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray], meta: Mapping[str, Any]) -> "Table":
+        """The inverse of `to_arrays`."""
+        return cls(**storage.from_arrays(arrays, meta))
+
+    def _is_sequence(self, column: Hashable) -> bool:
+        return self.sequence_column is not None and column == self.sequence_column
+
+    def _read(self, column: Hashable) -> tuple[np.ndarray, Where]:
+        if column in self.columns:
+            values = self.columns[column]
+        elif self._is_sequence(column):
+            values = np.repeat(pd.Index(self.names, tupleize_cols=False).to_numpy(), self.lengths)
+        else:
+            valid = [*self.columns, *[self.sequence_column] * (self.sequence_column is not None)]
+            hint = "" if self.named else " To name them, pass a data frame or a dict of columns."
+            raise ValueError(
+                f"The data have no column {show(column)}. The columns are {show_all(valid)}.{hint}"
+            )
+        return values, partial(self.where, column=column)
+
+    def _by_row(self, values: Any) -> Any:
+        if not isinstance(values, pd.api.extensions.ExtensionArray):
+            values = np.asarray(values)
+        if len(values) != self.num_steps:
+            raise ValueError(f"Expected values for {self.num_steps} steps, got {len(values)}.")
+        return values if self.row_steps is None else values[self.row_steps]
