@@ -39,7 +39,7 @@ def blank(values: np.ndarray, missing: np.ndarray) -> np.ndarray:
     if kind in "mM":
         return np.where(missing, np.array("NaT", values.dtype), values)
     # Integers past 2**53, such as identifiers, would merge as floats.
-    if kind in "fc" or (kind in "iu" and -(2**53) < values.min() and values.max() < 2**53):
+    if kind in "fc" or (kind in "iu" and values.min() > -(2**53) and values.max() < 2**53):
         return np.where(missing, np.nan, values)
     values = values.astype(object)
     values[missing] = None
@@ -58,7 +58,9 @@ def join(parts: Sequence[np.ndarray]) -> np.ndarray:
     kinds = {part.dtype.kind for part in parts}
     if len(kinds) == 1 or kinds <= set("biuf"):
         return np.concatenate(parts)
-    return np.concatenate([np.asarray(pd.Index(part), dtype=object) for part in parts])
+    # NumPy would turn nanosecond dates into integers.
+    boxed = [pd.Index(part) if part.dtype.kind in "mM" else part for part in parts]
+    return np.concatenate([np.asarray(part, dtype=object) for part in boxed])
 
 
 def label(value: Any) -> Any:
@@ -102,7 +104,7 @@ def numbers(values: np.ndarray, where: Where) -> np.ndarray:
         held = values[present]
         wrong = {kind for kind in set(map(type, held)) if not _is_number(kind)}
         if wrong:
-            step = next(step for step in present if type(values[step]) in wrong)
+            step = next(step for step in present.tolist() if type(values[step]) in wrong)
             raise ValueError(f"{where(step)}: expected a number, got {_not_a_number(values[step])}")
         values = np.full(len(values), np.nan)
         values[present] = held.astype(object)

@@ -113,7 +113,7 @@ def _pack(values: Any, sequence: Any, time: Any, freq: Any, known_states: Any) -
         steps[order] = np.arange(len(order)) if time is None else placed
         if np.array_equal(steps, np.arange(len(steps))):
             steps = None
-    source = None if steps is None else grid.sources(steps, lengths.sum())
+    source = None if steps is None else grid.sources(steps, int(lengths.sum()))
 
     def on_grid(values: Any) -> np.ndarray:
         values = column.plain(values)

@@ -3,7 +3,8 @@
 import os
 import sys
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,8 @@ from .column import show, show_all
 ACCEPTED = "Pass an array, a list, a dict of columns, or a pandas or Polars Series or DataFrame."
 
 
-class Rows(NamedTuple):
+@dataclass(frozen=True)
+class Rows:
     """`columns` are NumPy arrays, or pandas arrays where NumPy has no such dtype."""
 
     columns: dict[Hashable, Any]
@@ -129,8 +131,8 @@ def _read_several(values: Sequence) -> Rows:
     parts = [_read_one(part) for part in values]
     lengths = _lengths([part.size for part in parts])
     single = all(len(part.columns) == 1 for part in parts)
-    if single and not all(part.named for part in parts) or _differently_named_series(values):
-        parts = [Rows({0: [*part.columns.values()][0]}, False, part.index) for part in parts]
+    if (single and not all(part.named for part in parts)) or _differently_named_series(values):
+        parts = [Rows({0: next(iter(part.columns.values()))}, False, part.index) for part in parts]
     first = parts[0]
     for i, part in enumerate(parts):
         _check_same_columns(first.columns, part.columns, i)

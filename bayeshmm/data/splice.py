@@ -145,7 +145,8 @@ def _match_columns(table: Table, given: Table) -> dict[Hashable, tuple[Hashable,
         (old,), (new,) = given.columns, table.columns
         return {new if table.named else old: (old, new)}
     shared = [name for name in table.columns if name in given.columns]
-    if not shared or not (table.named and given.named or set(table.columns) == set(given.columns)):
+    by_name = table.named and given.named
+    if not shared or not (by_name or set(table.columns) == set(given.columns)):
         raise ValueError(
             f"The data have the columns {show_all(table.columns)}, but given has "
             f"{show_all(given.columns)}. Give both the same columns."

@@ -116,9 +116,10 @@ def _take_index_apart(index: pd.Index) -> tuple:
     if isinstance(index, pd.PeriodIndex):
         return "periods", index.asi8, index.freqstr, index.name
     if isinstance(index, pd.DatetimeIndex):
-        return "dates", index.values, _zone(index.tz), index.freq, index.name
+        instants = index if index.tz is None else index.tz_convert(None)
+        return "dates", instants.to_numpy(), _zone(index.tz), index.freq, index.name
     if isinstance(index, pd.TimedeltaIndex):
-        return "durations", index.values, index.freq, index.name
+        return "durations", index.to_numpy(), index.freq, index.name
     return "index", column.plain(index.array), str(index.dtype), index.name
 
 
