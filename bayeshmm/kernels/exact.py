@@ -1,0 +1,85 @@
+"""Filtering, smoothing and sampling on a trellis, by the fastest recursion that is exact for it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from bayeshmm.kernels import logspace, paths, scaled
+from bayeshmm.kernels.trellis import Filtered, Smoothed, Trellis
+
+
+def _exactly(
+    trellis: Trellis, finish: Callable[[scaled.Pass], Any], redo: Callable[[], Any]
+) -> Any:
+    """`finish` the scaled forward pass, or `redo` the work in log space if it lost a state."""
+    passed = scaled.forward(trellis)
+    return lax.cond(scaled.is_exact(trellis, passed), lambda: finish(passed), redo)
+
+
+def _filter_in_logs(trellis: Trellis) -> Filtered:
+    log_increments, log_filtered, _ = logspace.forward(trellis)
+    return Filtered(log_increments, jnp.exp(log_filtered))
+
+
+@jax.custom_jvp
+def filter_states(trellis: Trellis) -> Filtered:
+    """P(state at t | data up to t), and the log-likelihood that each step adds."""
+    return _exactly(trellis, lambda passed: Filtered(*passed[:2]), lambda: _filter_in_logs(trellis))
+
+
+@jax.custom_jvp
+def smooth_states(trellis: Trellis) -> Smoothed:
+    """P(state at t | all data), and the gradient of the log-likelihood."""
+    return _exactly(
+        trellis, lambda passed: scaled.backward(trellis, passed), lambda: logspace.smooth(trellis)
+    )
+
+
+# Derivatives of state probabilities are rarely wanted, so they take the one route that is
+# always finite.
+filter_states.defjvp(lambda primals, tangents: jax.jvp(_filter_in_logs, primals, tangents))
+smooth_states.defjvp(lambda primals, tangents: jax.jvp(logspace.smooth, primals, tangents))
+
+
+@jax.custom_jvp
+def log_likelihood(trellis: Trellis) -> Array:
+    """The log of the summed weight of all paths. Its gradient is the forward-backward output."""
+    return _exactly(
+        trellis,
+        lambda passed: passed.log_increments.sum(),
+        lambda: logspace.forward(trellis)[0].sum(),
+    )
+
+
+@log_likelihood.defjvp
+def _log_likelihood_jvp(primals: tuple[Trellis], tangents: tuple[Trellis]) -> tuple[Array, Array]:
+    (trellis,), (change,) = primals, tangents
+    result = smooth_states(trellis)
+    by_move = jnp.where(trellis.transition == 0, 0, result.transition_gradient)
+    slope = (result.smoothed * change.log_weight).sum() + (by_move * change.transition).sum()
+    return result.log_increments.sum(), slope
+
+
+def sample_states(key: Array, trellis: Trellis) -> tuple[Array, Array]:
+    """A path drawn from P(path | data), and the log-likelihood that each step adds."""
+    trellis = lax.stop_gradient(trellis)
+    uniform = jax.random.uniform(key, trellis.first.shape, trellis.log_weight.dtype)
+
+    def finish(passed: scaled.Pass) -> tuple[Array, Array]:
+        return paths.sample_backward(trellis, passed.filtered, uniform), passed.log_increments
+
+    def redo() -> tuple[Array, Array]:
+        log_increments, log_filtered, _ = logspace.forward(trellis)
+        return paths.sample_backward_from_logs(trellis, log_filtered, uniform), log_increments
+
+    return _exactly(trellis, finish, redo)
+
+
+def predict_states(initial: Array, trellis: Trellis, filtered: Array) -> Array:
+    """P(state at t | data before t), from the filtered probabilities."""
+    before = jnp.roll(filtered, 1, axis=0)
+    moved = jnp.einsum("...i,...ij->...j", before, trellis.transition)
+    return jnp.where(trellis.first[:, None], initial, moved)

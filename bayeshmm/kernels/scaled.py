@@ -1,0 +1,111 @@
+"""Forward and backward recursions on probabilities: fast, and exact unless a state underflows."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from bayeshmm.kernels.branching import every_lane
+from bayeshmm.kernels.trellis import Smoothed, Trellis, at_step, finite_or_zero, largest, scan
+
+# Up to this many states, adding outer products inside the loop beats a matrix product after it.
+_FEW_STATES = 8
+
+
+class Pass(NamedTuple):
+    """A forward pass, with what the backward pass needs of it."""
+
+    log_increments: Array  # (T,)
+    filtered: Array  # (T, K)
+    weight: Array  # (T, K) emission probabilities, scaled to a maximum of 1 at each step
+    total: Array  # (T,) the normaliser of each step
+
+
+def scaled_weights(trellis: Trellis) -> tuple[Array, Array]:
+    """The state weights with a maximum of 1 at each step, and the log of that maximum."""
+    shift = finite_or_zero(largest(trellis.log_weight))
+    return jnp.exp(trellis.log_weight - shift[:, None]), shift
+
+
+def forward(trellis: Trellis) -> Pass:
+    """The forward recursion: predict with the transition matrix, weigh, normalise."""
+    weight, shift = scaled_weights(trellis)
+
+    def step(carry: tuple[Array, Array], t: Array, x: tuple[Array, Array]) -> tuple:
+        # The division is applied a step late, so that it overlaps the matrix product.
+        alpha, inverse = carry
+        weight, first = x
+        alpha = jnp.where(first, 1, (alpha @ at_step(trellis.transition, t)) * inverse) * weight
+        total = alpha.sum()
+        inverse = 1 / total
+        return (alpha, inverse), (alpha * inverse, total)
+
+    _, (filtered, total) = scan(step, (weight[0], shift[0]), (weight, trellis.first))
+    return Pass(jnp.log(total) + shift, filtered, weight, total)
+
+
+def backward(trellis: Trellis, passed: Pass) -> Smoothed:
+    """The backward recursion, scaled by the normalisers of the forward pass."""
+    reverse = jnp.swapaxes(trellis.transition, -1, -2)
+    in_loop = reverse.ndim == 2 and len(reverse) <= _FEW_STATES
+
+    def step(carry: tuple, t: Array, x: tuple[Array, ...]) -> tuple:
+        beta, message, gradient = carry
+        filtered, weight, total, first = x
+        outputs = (filtered * beta, None if in_loop else message)
+        if in_loop:
+            gradient = gradient + filtered[:, None] * message
+        message = jnp.where(first, 0, beta * (weight * (1 / total)))
+        beta = jnp.where(first, 1, message @ at_step(reverse, t))
+        return (beta, message, gradient), outputs
+
+    ones = jnp.ones_like(passed.weight[0])
+    start = (ones, 0 * ones, jnp.zeros_like(reverse) if in_loop else None)
+    steps = (passed.filtered, passed.weight, passed.total, trellis.first)
+    (_, _, gradient), (smoothed, messages) = scan(step, start, steps, reverse=True)
+    if not in_loop:
+        gradient = transition_gradient(trellis, passed.filtered, messages)
+    return Smoothed(passed.log_increments, passed.filtered, smoothed, gradient)
+
+
+def transition_gradient(trellis: Trellis, filtered: Array, messages: Array) -> Array:
+    """Combine each step's filtered probabilities with the message from the step after it."""
+    if trellis.transition.ndim == 2:
+        return filtered.T @ messages
+    return jnp.roll(filtered[:, :, None] * messages[:, None, :], 1, axis=0)
+
+
+def cannot_underflow(trellis: Trellis) -> Array:
+    """Whether every move is so likely that each state is refilled above any mass it can lose."""
+    info = jnp.finfo(trellis.log_weight.dtype)
+    return trellis.transition.min() >= float(info.tiny / info.eps) ** 0.5
+
+
+def is_exact(trellis: Trellis, passed: Pass) -> Array:
+    """Whether the mass lost to underflow stayed below rounding error at every step."""
+    possible = passed.total.min() > 0
+    refilled = every_lane(cannot_underflow(trellis))
+    return every_lane(
+        possible & lax.cond(refilled, lambda: True, lambda: _bounded(trellis, passed))
+    )
+
+
+def _bounded(trellis: Trellis, passed: Pass) -> Array:
+    """Carry an upper bound on the lost mass through the forward recursion.
+
+    Each step can flush at most a few of the smallest normal numbers from each state. The bound
+    counts in that unit, and grows whenever the data favour a state that may have been flushed.
+    """
+    info = jnp.finfo(passed.weight.dtype)
+    num_states = passed.weight.shape[1]
+
+    def step(carry: tuple[Array, ...], t: Array, x: tuple[Array, ...]) -> tuple:
+        lost, last_inverse, safe = carry
+        weight, total, first = x
+        moved = lost @ at_step(trellis.transition, t) + num_states * last_inverse
+        lost = (jnp.where(first, 0, moved) * weight + 2) * (1 / total)
+        return (lost, 1 / total, safe & (lost.sum() < float(info.eps / info.tiny))), None
+
+    start = (passed.weight[0], passed.total[0], jnp.bool_(True))
+    (_, _, safe), _ = scan(step, start, (passed.weight, passed.total, trellis.first))
+    return safe

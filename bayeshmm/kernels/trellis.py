@@ -1,0 +1,109 @@
+"""The input that every recursion reads, and the loop that runs them."""
+
+from collections.abc import Callable
+from functools import reduce
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.experimental.xla_metadata import set_xla_metadata
+
+
+class Trellis(NamedTuple):
+    """Any number of sequences, packed end to end, as weights on moves and on states.
+
+    The weight of a path is the product of its moves and of `exp(log_weight)` along it. No move
+    leads into a step marked `first`: there `log_weight` holds the initial probabilities too.
+    """
+
+    transition: Array  # (K, K), or (T, K, K) where entry t is the move into step t
+    log_weight: Array  # (T, K)
+    first: Array  # (T,) bool, true at step 0
+
+    @classmethod
+    def build(
+        cls, initial: Array, transition: Array, log_emission: Array, first: Array
+    ) -> "Trellis":
+        """Fold `initial`, shaped (K,) or (T, K), into the first step of each sequence."""
+        start = jnp.where(first[:, None], safe_log(initial), 0)
+        return cls(transition, log_emission + start, first)
+
+
+class Filtered(NamedTuple):
+    """What a forward pass gives."""
+
+    log_increments: Array  # (T,) log p(y_t | earlier y of its sequence)
+    filtered: Array  # (T, K)
+
+
+class Smoothed(NamedTuple):
+    """What a forward and a backward pass give together."""
+
+    log_increments: Array
+    filtered: Array
+    smoothed: Array  # (T, K), also the gradient with respect to `log_weight`
+    transition_gradient: Array  # times `transition`, the expected number of each move
+
+
+def safe_log(probs: Array) -> Array:
+    """The logarithm, with a gradient of 0 at an exact zero."""
+    zero = probs == 0
+    return jnp.where(zero, -jnp.inf, jnp.log(jnp.where(zero, 1, probs)))
+
+
+def finite_or_zero(x: Array) -> Array:
+    """A shift that is safe to subtract where every state is impossible."""
+    return jnp.where(x == -jnp.inf, 0, x)
+
+
+def largest(x: Array) -> Array:
+    """The maximum over states."""
+    return _over_states(x, jnp.maximum, jnp.max)
+
+
+def sum_states(x: Array) -> Array:
+    """The sum over states."""
+    return _over_states(x, jnp.add, jnp.sum)
+
+
+def _over_states(x: Array, pair: Callable[..., Array], whole: Callable[..., Array]) -> Array:
+    # A reduction over a short last axis is slow, so it is written out.
+    if x.shape[-1] > 8:
+        return whole(x, -1)
+    return reduce(pair, [x[..., k] for k in range(x.shape[-1])])
+
+
+def at_step(transition: Array, t: Array) -> Array:
+    """The matrix for the move into step t."""
+    return transition if transition.ndim == 2 else row(transition, t)
+
+
+def row(x: Array, t: Array) -> Array:
+    """`x[t]`, without the code that wraps a negative index."""
+    return lax.dynamic_index_in_dim(x, t, keepdims=False, allow_negative_indices=False)
+
+
+def scan(step: Callable[..., Any], start: Any, xs: Any, reverse: bool = False) -> Any:
+    """`lax.scan` with `step(carry, t, x)`, compiled to one native loop.
+
+    On a CPU, XLA dispatches each operation of a loop body from its runtime, at about ten times
+    the cost, unless it judges the body small. The attributes make that judgement for it.
+    """
+    length = len(jax.tree.leaves(xs)[0])
+
+    def counted(state: Any, x: Any) -> Any:
+        t, carry = state
+        carry, y = step(carry, t, x)
+        return (t - 1 if reverse else t + 1, carry), y
+
+    @jax.jit
+    def run(start: Any, xs: Any) -> Any:
+        begin = jnp.int32(length - 1 if reverse else 0)
+        (_, carry), ys = lax.scan(counted, (begin, start), xs, reverse=reverse)
+        return carry, ys
+
+    if length < 16:
+        # Nothing to gain, and XLA 0.10 aborts on a marked call whose loop it has optimised away.
+        return run(start, xs)
+    return set_xla_metadata(run(start, xs), xla_cpu_small_call="true", inlineable="false")
