@@ -1,0 +1,81 @@
+"""Data as the compiled functions take them: padded to one of a few lengths."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from bayeshmm.model.pytree import Array, pytree
+
+# About ten lengths a decade, placed between the round numbers around which data sets cluster.
+_SHORT = (140, 360, 720)
+_DECADE = (112, 136, 176, 224, 280, 352, 448, 560, 704, 880)
+
+
+@pytree
+class Lookup:
+    """An input that is not one row a step, such as a table that rows index."""
+
+    table: Array
+
+
+def map_rows(function: Callable[[Array], Array], inputs: Any) -> Any:
+    """Apply `function` to each input that has a row for each step."""
+
+    def is_lookup(x: Any) -> bool:
+        return isinstance(x, Lookup)
+
+    return jax.tree.map(lambda x: x if is_lookup(x) else function(x), inputs, is_leaf=is_lookup)
+
+
+@pytree
+class Batch:
+    """All sequences end to end. Each padded step is a sequence with nothing observed.
+
+    Attributes:
+        inputs: What each part of the model read, in the order of the parts.
+        first: Whether a step begins a sequence.
+        real: Whether a step is not padding.
+        known: The known state of each step, or -1.
+        penalty: The log weight of any other state there. It is finite only for start values.
+    """
+
+    inputs: tuple[Any, ...]
+    first: Array
+    real: Array
+    known: Array
+    penalty: Array
+
+    @classmethod
+    def padded(
+        cls, inputs: tuple[Any, ...], first: np.ndarray, known: np.ndarray | None
+    ) -> "Batch":
+        steps = len(first)
+        size = padded_length(steps)
+
+        def pad(array: np.ndarray, value: Any = None) -> np.ndarray:
+            # Flags are off in the padding; other inputs repeat a row, which is sure to be valid.
+            padded = np.empty((size, *array.shape[1:]), array.dtype)
+            padded[:steps] = array
+            padded[steps:] = value if value is not None else array.dtype != bool and array[-1]
+            return padded
+
+        known = np.full(size, -1, np.int16) if known is None else pad(known.astype(np.int16), -1)
+        real = pad(np.ones(steps, bool))
+        return cls(map_rows(pad, inputs), pad(first, True), real, known, np.array(-np.inf))
+
+    def take(self, steps: np.ndarray) -> "Batch":
+        """These steps alone. Each run of them that follows a skip begins a sequence."""
+        first = self.first[steps] | (np.diff(steps, prepend=-2) != 1)
+        transitions, _, *channels = map_rows(lambda x: x[steps], self.inputs)
+        return Batch.padded((transitions, first, *channels), first, self.known[steps])
+
+
+def padded_length(steps: int) -> int:
+    """The length that data of this many steps share compiled code at."""
+    for size in _SHORT:
+        if steps <= size:
+            return size
+    unit = 10 ** max(len(str(steps)) - 3, 1)
+    return next(size * unit for size in (*_DECADE, 10 * _DECADE[0]) if steps <= size * unit)

@@ -1,0 +1,256 @@
+"""The base class of emission families."""
+
+import copy
+from collections.abc import Hashable
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro.distributions import Distribution, constraints
+
+from bayeshmm.data import Table
+from bayeshmm.model.conjugate import Conjugate
+from bayeshmm.model.emissions.scaling import Scale, scale_of
+from bayeshmm.model.parameter import Axes, Shared, Slot
+from bayeshmm.model.priors import Stored, show
+from bayeshmm.model.pytree import Array, Values
+from bayeshmm.model.spaces import bounds
+from bayeshmm.model.states import States
+
+Columns = tuple[Hashable, ...]
+# Arrays with a row for each step: "y", with gaps filled by a valid value; "seen", false in the
+# gaps; and whatever else the family computes once. Rows added as padding are not seen.
+Observed = dict[str, Array]
+
+
+class Family:
+    """The distribution of an observation given its state.
+
+    A subclass declares `parameters`, `support`, `default_priors` and `distribution`, and gets ML,
+    MAP, NUTS and every query. The other methods have defaults that suit one number a step.
+
+    Each parameter is an argument: omitted for the default prior, a NumPyro distribution for that
+    prior, a number or array to fix it, or `Shared()` for one value in all states. Any other
+    attribute that a subclass sets is a setting, and must be hashable plain data.
+
+    >>> import numpyro.distributions as dist
+    >>> class Laplace(Family):
+    ...     parameters = {"loc": constraints.real, "scale": constraints.positive}
+    ...     def default_priors(self, y):
+    ...         sd = y.std()
+    ...         return {"loc": dist.Normal(y.mean(), 2 * sd), "scale": dist.Gamma(2, 2 / sd)}
+    ...     def distribution(self, loc, scale):
+    ...         return dist.Laplace(loc, scale)
+    >>> Laplace(scale=Shared())
+    Laplace(scale=Shared())
+    """
+
+    parameters: ClassVar[dict[str, constraints.Constraint]]
+    support: ClassVar[constraints.Constraint] = constraints.real
+    # The parameter in the data's units that makes the likelihood unbounded as it goes to zero.
+    spread: ClassVar[str | None] = "scale"
+    # Whether the family takes several columns without being keyed by a tuple of them.
+    multivariate: ClassVar[bool] = False
+
+    def __init__(self, *values: Any, **arguments: Any) -> None:
+        given = dict(zip(self.parameters, values, strict=False))
+        if len(values) > len(given) or set(arguments) - (set(self.parameters) - set(given)):
+            raise ValueError(
+                f"{type(self).__name__} takes each of {', '.join(self.parameters)} at most once, "
+                f"got {len(values)} by position and {list(arguments)} by name."
+            )
+        given |= arguments
+        self.arguments = {k: copy.copy(v) for k, v in given.items() if v is not None}
+
+    def set_joint_prior(self, prior: Any, kind: type) -> None:
+        """Keep a `prior=` argument, which must be of the class `kind`."""
+        if prior is None:
+            return
+        if not isinstance(prior, kind):
+            raise ValueError(f"prior must be a bayeshmm.{kind.__name__}, got {prior!r}.")
+        self.arguments["prior"] = copy.deepcopy(prior)
+
+    def default_priors(self, y: np.ndarray) -> dict[str, Distribution]:
+        """A weak prior for each parameter, scaled to the observed values `y` of one column."""
+        raise NotImplementedError(f"{type(self).__name__} must define default_priors.")
+
+    def distribution(self, *args: Any, **values: Any) -> Distribution:
+        """The NumPyro distribution of an observation. Parameters arrive by name, and broadcast."""
+        raise NotImplementedError(f"{type(self).__name__} must define distribution.")
+
+    def log_prob(self, y: Array, *args: Any, **values: Any) -> Array:
+        """The log-likelihood of `y`, if it is not the density of `distribution`."""
+        return self.distribution(**values).log_prob(y)
+
+    def cdf(self, y: Array, *args: Any, **values: Any) -> Array:
+        """P(Y <= y), if `distribution` lacks it. Only residuals need it."""
+        return self.distribution(**values).cdf(y)
+
+    # Shapes and data.
+
+    def resolve(self, table: Table | None, columns: Columns, values: Values) -> Self:
+        """The family with any settings filled in from the data, or else from fixed `values`."""
+        return self
+
+    def covariates(self) -> Columns:
+        """The columns that the family reads besides its own."""
+        return ()
+
+    def axes(self, name: str, columns: Columns) -> Axes:
+        """The dimensions of a parameter after its states."""
+        return (("column", columns),) if len(columns) > 1 else ()
+
+    def num_columns(self, values: Values) -> int:
+        """The number of columns that fixed `values` imply, where there are no data to say."""
+        return max([np.shape(value)[1] for value in values.values() if np.ndim(value) > 1] + [1])
+
+    def read(self, table: Table, columns: Columns) -> Observed:
+        """The checked observations, shaped (T,) for one column and (T, D) for several."""
+        read = [self._read_column(table, column) for column in columns]
+        y, seen = read[0] if len(read) == 1 else (np.stack(x, -1) for x in zip(*read, strict=True))
+        return {"y": y, "seen": seen}
+
+    def write(self, y: np.ndarray) -> Any:
+        """Simulated values of one column, as a user would hold them."""
+        return y.astype(int) if self.support.is_discrete else y
+
+    # Densities and draws. `values` are shaped (K, ...), or (T, K, ...) where they vary by step.
+
+    def log_density(self, values: Values, observed: Observed) -> Array:
+        """log p(y_t | state k), (T, K); 0 where nothing is seen."""
+        return self.over_seen(self.log_prob(observed["y"][:, None], **values), observed)
+
+    def sample(self, key: Array, values: Values, observed: Observed) -> Array:
+        """One observation a step, given `values` (T, ...) along a path."""
+        return self.distribution(**values).sample(key)
+
+    def moments(self, values: Values) -> tuple[Array, Array]:
+        """Each state's mean and standard deviation, by which states are ordered."""
+        distribution = self.distribution(**values)
+        return distribution.mean, jnp.sqrt(distribution.variance)
+
+    # Fitting.
+
+    def priors_for(self, observed: Observed) -> dict[str, Distribution]:
+        """`default_priors`, with those of several columns side by side."""
+        if observed["y"].ndim == 1:
+            return self.default_priors(seen_values(observed)[0])
+        priors = [self.default_priors(y) for y in seen_values(observed)]
+        stored = [{name: Stored.of(prior) for name, prior in each.items()} for each in priors]
+        stacked = jax.tree.map(lambda *leaves: np.stack(leaves, -1), *stored)
+        return {name: prior.build() for name, prior in stacked.items()}
+
+    def conjugate_prior(self, slots: dict[str, Slot], observed: Observed) -> Conjugate | None:
+        """The conjugate prior that honours what the user asked of each parameter, if any does."""
+        return None
+
+    def statistics(self, values: Values, observed: Observed, states: States) -> Any:
+        """The sufficient statistics for that prior's `update`."""
+        raise NotImplementedError
+
+    def features(self, observed: Observed) -> np.ndarray:
+        """Numbers (T, F) that are alike within a state, NaN where unseen, for start values."""
+        return np.where(observed["seen"], observed["y"], np.nan).reshape(len(observed["y"]), -1)
+
+    def relative_spread(self, values: Values, observed: Observed) -> np.ndarray | None:
+        """Each state's spread over a typical one, (K,) or (K, D), by which a collapse is seen.
+
+        `values` holds the free parameters alone.
+        """
+        if self.spread not in values:
+            return None
+        return values[self.spread] / scales_of(observed).within
+
+    def tidy(self, draws: Values) -> Values:
+        """Draws (N, ...) with the family's own labels, such as components, made consistent."""
+        return draws
+
+    @staticmethod
+    def over_seen(terms: Array, observed: Observed) -> Array:
+        """Add up (T, K) or (T, K, D) log-densities over the entries that were seen."""
+        terms = jnp.where(observed["seen"][:, None], terms, 0)
+        return terms if terms.ndim == 2 else terms.sum(-1)
+
+    # Identity: families with equal settings share compiled code.
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "arguments"}
+
+    @property
+    def fixed(self) -> Values:
+        """The arguments that fix a parameter."""
+        return {name: value for name, value in self.arguments.items() if _is_value(value)}
+
+    def changed(self, **attributes: Any) -> Self:
+        """A copy with other settings or `arguments`."""
+        family = copy.copy(self)
+        vars(family).update(attributes)
+        return family
+
+    def __eq__(self, other: Any) -> bool:
+        same = type(self) is type(other) and repr(self.settings) == repr(other.settings)
+        return same and (self is other or not (self.arguments or other.arguments))
+
+    def __hash__(self) -> int:
+        return hash(type(self))
+
+    def __repr__(self) -> str:
+        shown = [f"{name}={value!r}" for name, value in self.settings.items() if value is not None]
+        shown += [f"{name}={_show_argument(value)}" for name, value in self.arguments.items()]
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+    def _read_column(self, table: Table, column: Hashable) -> tuple[np.ndarray, np.ndarray]:
+        y = table.numbers(column)
+        seen = ~np.isnan(y)
+        if not seen.all():
+            # Gaps get a valid value: masking a NaN afterwards would still poison the gradient.
+            y = np.where(
+                seen, y, y[seen.argmax()] if seen.any() else 1 if self.support.is_discrete else 0.5
+            )
+        if self.support is not constraints.real:
+            for step in np.flatnonzero(seen & ~np.asarray(self.support(y)))[:1]:
+                raise ValueError(
+                    f"{table.where(int(step), column)}: {type(self).__name__} needs "
+                    f"{_show_support(self.support)}, got {y[step]:g}. {self.advice(y[step])}"
+                )
+        return y, seen
+
+    def advice(self, value: float) -> str:
+        """What to do about a value outside the support."""
+        return "Use NaN for a missing value."
+
+
+def seen_values(observed: Observed) -> list[np.ndarray]:
+    """The values that were seen in each column."""
+    y, seen = (np.reshape(observed[key], (len(observed[key]), -1)).T for key in ("y", "seen"))
+    return [values if mask.all() else values[mask] for values, mask in zip(y, seen, strict=True)]
+
+
+def scales_of(observed: Observed) -> Scale:
+    """The sizes of the data: numbers for one column, and arrays for several."""
+    return Scale(*np.array([scale_of(y) for y in seen_values(observed)]).T.squeeze())
+
+
+def _show_support(support: constraints.Constraint) -> str:
+    low, high = bounds(support)
+    kind = "whole numbers" if support.is_discrete else "numbers"
+    if support is constraints.boolean:
+        return "0 or 1"
+    closed = np.isfinite(low) and bool(support(low))
+    if np.isfinite(high):
+        return f"{kind} {'' if closed else 'strictly '}between {low:g} and {high:g}"
+    return f"{kind} {'>=' if closed else '>'} {low:g}"
+
+
+def _show_argument(value: Any) -> str:
+    if isinstance(value, Shared):
+        return f"Shared({'' if value.prior is None else Stored.of(value.prior)})"
+    if isinstance(value, Distribution):
+        return str(Stored.of(value))
+    return show(np.asarray(value)) if _is_value(value) else repr(value)
+
+
+def _is_value(argument: Any) -> bool:
+    return isinstance(argument, int | float | list | tuple) or hasattr(argument, "ndim")

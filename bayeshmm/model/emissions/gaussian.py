@@ -1,0 +1,201 @@
+"""Gaussian emissions, with their normal-inverse-gamma prior."""
+
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from numpyro.distributions import constraints
+
+from bayeshmm.model.conjugate import Conjugate, Goal, Site, pooled
+from bayeshmm.model.emissions.family import Family, Observed, scales_of
+from bayeshmm.model.emissions.scaling import scale_of
+from bayeshmm.model.parameter import Slot, checked
+from bayeshmm.model.priors import describe
+from bayeshmm.model.pytree import Array, Values, pytree
+from bayeshmm.model.states import States
+
+# The default variance is inverse gamma with this shape, worth three observations.
+SHAPE = 1.5
+# The default prior on a mean is this many standard deviations of the data wide.
+WIDTH = 2.5
+
+
+@dataclass(frozen=True, eq=False)
+class NormalInverseGamma:
+    """variance ~ InverseGamma(shape, scale) and mean ~ Normal(loc, variance / count).
+
+    Each argument is a number, or an array with an entry for each state.
+    """
+
+    loc: Any
+    count: Any
+    shape: Any
+    scale: Any
+
+
+@pytree
+class MeanAndVariance(Conjugate):
+    """The normal-inverse-gamma prior, over whichever of `loc` and `scale` are free.
+
+    `loc` and `count` are None if the mean is fixed. `shape` and `scale` are None if the standard
+    deviation is, and `sd` then holds it.
+    """
+
+    loc: Array
+    count: Array
+    shape: Array
+    scale: Array
+    sd: Array
+
+    def update(self, statistics: tuple[Array, Array, Array], values: Values) -> Self:
+        # The sums are of deviations from the current means, so no digits cancel.
+        n, first, squares = statistics
+        posterior = self
+        if self.loc is not None:
+            offset, count = self.loc - values["loc"], self.count + n
+            shift = (self.count * offset + first) / jnp.where(count > 0, count, 1)
+            squares = squares + self.count * offset**2 - count * shift**2
+            posterior = replace(posterior, loc=values["loc"] + shift, count=count)
+        if self.shape is None:
+            return posterior
+        shape = self.shape + pooled(n, self.shape) / 2
+        scale = self.scale + pooled(jnp.maximum(squares, 0), self.shape) / 2
+        return replace(posterior, shape=shape, scale=scale)
+
+    @property
+    def _power(self) -> Array:
+        """The power of 1 / variance in the density, less `shape`."""
+        assert self.shape is not None
+        return 1 + (0 if self.loc is None else self.loc.size / self.shape.size / 2)
+
+    def mode(self, values: Values) -> Values:
+        mode = {} if self.loc is None else {"loc": self.loc}
+        if self.shape is not None:
+            power = self.shape + self._power
+            mode["scale"] = jnp.where(power > 1e-9, jnp.sqrt(self.scale / power), values["scale"])
+        return mode
+
+    def noise(self) -> tuple[Array, tuple[int, ...]]:
+        shapes = jnp.zeros(0) if self.shape is None else self.shape
+        return shapes, (0,) if self.loc is None else self.loc.shape
+
+    def draw(self, log_gamma: Array, normal: Array) -> Values:
+        draw = {}
+        if self.scale is not None:
+            # A vague prior on an empty state can ask for more than a float holds.
+            draw["scale"] = jnp.sqrt(self.scale) * jnp.exp(jnp.minimum(-log_gamma / 2, 200))
+        if self.count is not None:
+            draw["loc"] = self.loc + normal * draw.get("scale", self.sd) / jnp.sqrt(self.count)
+        return draw
+
+    def log_density(self, values: Values) -> Array:
+        variance, total = values["scale"] ** 2, 0.0
+        if self.loc is not None:
+            total -= (self.count * (values["loc"] - self.loc) ** 2 / (2 * variance)).sum()
+        if self.shape is not None:
+            total -= ((self.shape + self._power) * jnp.log(variance) + self.scale / variance).sum()
+        return total
+
+    def log_jacobian(self, values: Values) -> Array:
+        return 0.0 if self.shape is None else jnp.log(values["scale"]).sum()
+
+    def declare(self, site: Site, values: Values) -> Values:
+        drawn = {}
+        if self.shape is not None:
+            drawn["scale"] = site("scale", root_inverse_gamma(self.shape, self.scale).to_event())
+        if self.count is not None:
+            sd = drawn.get("scale", self.sd) / jnp.sqrt(self.count)
+            drawn["loc"] = site("loc", dist.Normal(self.loc, sd).to_event())
+        return drawn
+
+    def aimed(self, goal: Goal) -> Self:
+        if goal != "ml":
+            return self
+        flat = self if self.count is None else replace(self, count=0 * self.count)
+        if self.shape is None:
+            return flat
+        return replace(flat, shape=0 * self.shape - self._power, scale=0 * self.shape)
+
+    def typical(self) -> dict[str, tuple[Array, Array]]:
+        sd = self.sd if self.shape is None else np.sqrt(self.scale / self.shape)
+        unit = None if self.count is None else sd / np.sqrt(np.minimum(self.count, 1))
+        return {"loc": (self.loc, unit), "scale": (sd, 1.0)}
+
+    def constants(self) -> dict[str, list[Array]]:
+        both = {"loc": [self.loc, self.count], "scale": [self.shape, self.scale]}
+        return {name: arrays for name, arrays in both.items() if arrays[0] is not None}
+
+    def __str__(self) -> str:
+        if self.shape is None:
+            return f"Normal({describe(loc=self.loc, scale=self.sd / np.sqrt(self.count))})"
+        variance = describe(shape=self.shape, scale=self.scale)
+        if self.loc is None:
+            return f"sqrt(InverseGamma({variance}))"
+        return f"NormalInverseGamma({describe(loc=self.loc, count=self.count)}, {variance})"
+
+
+def root_inverse_gamma(shape: Array, scale: Array) -> dist.Distribution:
+    """The distribution of a standard deviation whose variance is inverse gamma."""
+    root = dist.transforms.PowerTransform(0.5)
+    return dist.TransformedDistribution(dist.InverseGamma(shape, scale), root)
+
+
+def scale_prior(within: float) -> dist.Distribution:
+    """A weak prior for a spread of about `within` that has no conjugate one."""
+    return dist.LogNormal(np.log(within), 1.0)
+
+
+class Gaussian(Family):
+    """Normal observations with mean `loc` and standard deviation `scale`; diagonal on D columns.
+
+    Args:
+        prior: A `NormalInverseGamma` over both parameters. By default it is scaled to the data.
+    """
+
+    parameters: ClassVar = {"loc": constraints.real, "scale": constraints.positive}
+    multivariate = True
+
+    def __init__(self, loc: Any = None, scale: Any = None, prior: NormalInverseGamma | None = None):
+        super().__init__(loc=loc, scale=scale)
+        self.set_joint_prior(prior, NormalInverseGamma)
+
+    def default_priors(self, y: np.ndarray) -> dict[str, dist.Distribution]:
+        centre, spread, within = scale_of(y)
+        return {"loc": dist.Normal(centre, WIDTH * spread), "scale": scale_prior(within)}
+
+    def distribution(self, loc: Array, scale: Array) -> dist.Distribution:
+        return dist.Normal(loc, scale)
+
+    def log_prob(self, y: Array, loc: Array, scale: Array) -> Array:
+        # Multiplying by the inverse keeps the division out of the loop over steps.
+        return -0.5 * ((y - loc) * (1 / scale)) ** 2 - jnp.log(np.sqrt(2 * np.pi) * scale)
+
+    def conjugate_prior(self, slots: dict[str, Slot], observed: Observed) -> Conjugate | None:
+        loc, scale = slots["loc"], slots["scale"]
+        known_sd = scale.fixed is not None
+        takes_loc = loc.prior is None or (known_sd and type(loc.prior) is dist.Normal)
+        if loc.shared or scale.prior is not None or not takes_loc:
+            return None
+        prior = self.arguments.get("prior")
+        if prior is None:
+            centre, spread, within = scales_of(observed)
+            width = WIDTH * spread
+            if loc.prior is not None:
+                centre, width = loc.prior.loc, loc.prior.scale
+            count = ((scale.fixed if known_sd else within) / width) ** 2
+            prior = NormalInverseGamma(centre, count, SHAPE, (SHAPE - 1) * within**2)
+
+        def read(name: str, slot: Slot, constraint: Any = constraints.positive) -> Array | None:
+            if slot.fixed is not None:
+                return None
+            return checked(f"The prior's {name}", getattr(prior, name), slot.shape, constraint)
+
+        mean = read("loc", loc, constraints.real), read("count", loc)
+        return MeanAndVariance(*mean, read("shape", scale), read("scale", scale), scale.fixed)
+
+    def statistics(self, values: Values, observed: Observed, states: States) -> tuple[Array, ...]:
+        seen = observed["seen"][:, None]
+        deviation = jnp.where(seen, observed["y"][:, None] - states.of(values["loc"]), 0)
+        return states.total((1.0 * seen, deviation, deviation**2))

@@ -1,0 +1,194 @@
+"""Gaussian emissions with a full covariance matrix, where single entries may be missing."""
+
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from numpyro.distributions import constraints
+
+from bayeshmm.data import Table
+from bayeshmm.model.batch import Lookup
+from bayeshmm.model.conjugate import Conjugate
+from bayeshmm.model.emissions.family import Columns, Family, Observed, scales_of
+from bayeshmm.model.emissions.gaussian import SHAPE, WIDTH
+from bayeshmm.model.emissions.wishart import MeanAndCovariance, NormalInverseWishart, whitening
+from bayeshmm.model.parameter import Axes, Slot, checked
+from bayeshmm.model.pytree import Array, Values
+from bayeshmm.model.states import Drawn, States
+
+
+class MultivariateGaussian(Family):
+    """Normal vectors with mean `loc` and covariance `covariance_matrix`.
+
+    Args:
+        prior: A `NormalInverseWishart` over both parameters. By default it is scaled to the data,
+            and gives each variance the prior that `Gaussian` does.
+    """
+
+    parameters: ClassVar = {
+        "loc": constraints.real,
+        "covariance_matrix": constraints.positive_definite,
+    }
+    multivariate = True
+
+    def __init__(
+        self,
+        loc: Any = None,
+        covariance_matrix: Any = None,
+        prior: NormalInverseWishart | None = None,
+    ) -> None:
+        super().__init__(loc=loc, covariance_matrix=covariance_matrix)
+        self.set_joint_prior(prior, NormalInverseWishart)
+
+    def distribution(self, loc: Array, covariance_matrix: Array) -> dist.Distribution:
+        return dist.MultivariateNormal(loc, covariance_matrix)
+
+    def cdf(self, y: Array, loc: Array, covariance_matrix: Array) -> Array:
+        """Of each entry by itself."""
+        return dist.Normal(*self.moments({"loc": loc, "covariance_matrix": covariance_matrix})).cdf(
+            y
+        )
+
+    def moments(self, values: Values) -> tuple[Array, Array]:
+        return values["loc"], jnp.sqrt(jnp.diagonal(values["covariance_matrix"], 0, -2, -1))
+
+    def axes(self, name: str, columns: Columns) -> Axes:
+        return (("column", columns), ("other_column", columns))[: 1 if name == "loc" else 2]
+
+    def num_columns(self, values: Values) -> int:
+        return np.shape(values["covariance_matrix"])[-1]
+
+    def read(self, table: Table, columns: Columns) -> Observed:
+        return with_patterns(super().read(table, columns))
+
+    def log_density(self, values: Values, observed: Observed) -> Array:
+        deviation = observed["y"][:, None] - values["loc"]
+        return normal_log_density(deviation, values["covariance_matrix"], observed)
+
+    def priors_for(self, observed: Observed) -> dict[str, dist.Distribution]:
+        centre, spread, within = map(np.atleast_1d, scales_of(observed))
+        df, scale_matrix = default_wishart(within)
+        return {
+            "loc": dist.Normal(centre, WIDTH * spread),
+            "covariance_matrix": dist.InverseWishart(df, scale_matrix=scale_matrix),
+        }
+
+    def conjugate_prior(self, slots: dict[str, Slot], observed: Observed) -> Conjugate | None:
+        loc, covariance = slots["loc"], slots["covariance_matrix"]
+        if loc.shared or loc.prior is not None or covariance.prior is not None:
+            return None
+        prior = self.arguments.get("prior")
+        if prior is None:
+            centre, spread, within = map(np.atleast_1d, scales_of(observed))
+            fixed = covariance.fixed
+            variance = within**2 if fixed is None else np.diagonal(fixed, 0, -2, -1)
+            count = (variance / (WIDTH * spread) ** 2).min(-1)
+            prior = NormalInverseWishart(centre, count, *default_wishart(within))
+
+        def read(name: str, slot: Slot, shape: tuple, constraint: Any) -> Array | None:
+            if slot.fixed is not None:
+                return None
+            return checked(f"The prior's {name}", getattr(prior, name), shape, constraint)
+
+        return MeanAndCovariance(
+            read("loc", loc, loc.shape, constraints.real),
+            read("count", loc, loc.shape[:-1], constraints.positive),
+            read(
+                "df", covariance, covariance.shape[:-2], constraints.greater_than(loc.shape[-1] - 1)
+            ),
+            read("scale_matrix", covariance, covariance.shape, constraints.positive_definite),
+            covariance.fixed,
+        )
+
+    def statistics(self, values: Values, observed: Observed, states: States) -> tuple[Array, ...]:
+        deviation = observed["y"][:, None] - states.of(values["loc"])
+        deviation, unseen = completed(deviation, values["covariance_matrix"], observed, states)
+        n, first = states.total((1.0 * observed["seen"].any(-1)[:, None], deviation))
+        return n, first, states.products(deviation, deviation) + unseen
+
+    def relative_spread(self, values: Values, observed: Observed) -> np.ndarray | None:
+        if "covariance_matrix" not in values:
+            return None
+        return conditional_spread(values["covariance_matrix"], scales_of(observed).within)
+
+
+def default_wishart(within: np.ndarray) -> tuple[float, np.ndarray]:
+    """The degrees of freedom and scale matrix for columns with these typical spreads."""
+    return 2 * SHAPE + len(within) - 1, 2 * (SHAPE - 1) * np.diag(within**2)
+
+
+def conditional_spread(covariance: np.ndarray, unit: np.ndarray) -> np.ndarray:
+    """Each column's spread given the others, in `unit`; 0 where they determine it."""
+    unit = np.atleast_1d(unit)
+    eigenvalues, vectors = np.linalg.eigh(np.nan_to_num(covariance / np.outer(unit, unit)))
+    eigenvalues = np.where(eigenvalues > 1e-13 * eigenvalues[..., -1:], eigenvalues, 1e-20)
+    return (vectors**2 / eigenvalues[..., None, :]).sum(-1) ** -0.5
+
+
+def with_patterns(observed: Observed) -> Observed:
+    """Rows as (T, D), with their patterns of gaps if any row is only partly seen."""
+    y, seen = (observed[key].reshape(len(observed[key]), -1) for key in ("y", "seen"))
+    observed = observed | {"y": y, "seen": seen}
+    if seen.all() or (seen.any(1) == seen.all(1)).all():
+        return observed
+    patterns, pattern = np.unique(seen, axis=0, return_inverse=True)
+    # Their number is rounded up, so that new data seldom recompile.
+    patterns = np.resize(patterns, (max(4, 1 << (len(patterns) - 1).bit_length()), seen.shape[1]))
+    return observed | {"pattern": pattern.ravel(), "patterns": Lookup(patterns)}
+
+
+def normal_log_density(deviation: Array, covariance: Array, observed: Observed) -> Array:
+    """The log density (T, K) of the seen entries of deviations (T, K, D) from the mean."""
+    seen = observed["seen"]
+    deviation = jnp.where(seen[:, None], deviation, 0)
+    if "patterns" in observed:
+        whiten, log_determinant = (
+            x[observed["pattern"]] for x in _by_pattern(covariance, observed)
+        )
+    else:
+        whiten, log_determinant = whitening(covariance)
+    squares = (_times(whiten, deviation) ** 2).sum(-1)
+    terms = squares + log_determinant + np.log(2 * np.pi) * seen.sum(-1, keepdims=True)
+    return jnp.where(seen.any(-1, keepdims=True), -terms / 2, 0)
+
+
+def completed(
+    deviation: Array, covariance: Array, observed: Observed, states: States
+) -> tuple[Array, Array]:
+    """Deviations with their gaps filled given the rest of each row; 0 in rows wholly unseen.
+
+    Gibbs draws the gaps. EM takes their means, and also gets the summed covariance that is left.
+    """
+    seen = observed["seen"]
+    deviation = jnp.where(seen[:, None], deviation, 0)
+    if "patterns" not in observed:
+        return deviation, 0.0
+    whiten, _ = _by_pattern(covariance, observed)
+    gain = covariance @ (whiten.mT @ whiten) * observed["patterns"].table[:, None, None, :]
+    pattern, used = observed["pattern"], seen.any(-1)
+    if isinstance(states, Drawn):
+        noise = jax.random.normal(states.key, deviation.shape)
+        guess = _times(states.of(jnp.linalg.cholesky(covariance)), noise)
+        filled = guess + _times(gain[pattern, states.path][:, None], deviation - guess)
+        return jnp.where(used[:, None, None], filled, 0), 0.0
+    counts = states.count(jnp.where(used, pattern, -1), len(gain))
+    left = jnp.einsum("kp,pkij->kij", counts, covariance - gain @ covariance)
+    return _times(gain[pattern], deviation), left
+
+
+def _by_pattern(covariance: Array, observed: Observed) -> tuple[Array, Array]:
+    """`whitening` for each pattern and state, with unseen entries made standard and independent."""
+    seen = observed["patterns"].table[:, None]
+    both = seen[..., :, None] & seen[..., None, :]
+    return whitening(jnp.where(both, covariance, jnp.eye(covariance.shape[-1])))
+
+
+def _times(matrices: Array, vectors: Array) -> Array:
+    """Matrices (K, D, D) or (T, K, D, D) times vectors (T, K, D)."""
+    size = vectors.shape[-1]
+    if size > 6:
+        return jnp.einsum("...ij,...j->...i", matrices, vectors)
+    # Written out, a short product fuses with its neighbours.
+    return sum(matrices[..., j] * vectors[..., j, None] for j in range(size))

@@ -1,0 +1,100 @@
+"""The distribution of each sequence's first state: free, fixed or stationary."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from numpyro.distributions import constraints
+
+from bayeshmm.data import Table
+from bayeshmm.model import markov
+from bayeshmm.model.conjugate import Dirichlet
+from bayeshmm.model.parameter import Parameter, Slot, checked
+from bayeshmm.model.part import Part
+from bayeshmm.model.priors import show
+from bayeshmm.model.pytree import Array, Values, pytree
+from bayeshmm.model.states import States
+from bayeshmm.model.transitions import TransitionPart
+
+
+@pytree
+class InitialPart(Part):
+    """One distribution for all sequences. Its input marks their first steps."""
+
+    def read(self, table: Table) -> np.ndarray:
+        first = np.zeros(table.num_steps, bool)
+        first[table.starts] = True
+        return first
+
+    def probs(self, params: Values, transition: Array) -> Array:
+        """(K,), or (T, K) where it differs between sequences."""
+        return params["initial"]
+
+    def statistics(self, params: Values, inputs: Array, states: States) -> Array:
+        return states.count(jnp.where(inputs, 0, -1), 1)[:, 0]
+
+    @property
+    def is_stationary(self) -> bool:
+        return isinstance(self.parameters[0], Stationary)
+
+
+@pytree
+class Stationary(Parameter):
+    """An initial distribution that follows from the transition matrix."""
+
+    def varies(self) -> np.ndarray:
+        return np.full(self.shape, self.shape[-1] > 1)
+
+    def constrain(self, free: Array, params: Values) -> tuple[Array, Array]:
+        return markov.stationary(params["transition"]), 0.0
+
+    def describe(self) -> str:
+        return "initial = stationary"
+
+
+def initial_slot(initial: Any, states: tuple) -> Slot:
+    """The checked `initial` argument of a model."""
+    if isinstance(initial, str) and initial != "stationary":
+        raise ValueError(
+            "initial must be None, 'stationary', a NumPyro Dirichlet or probabilities, "
+            f"got {initial!r}."
+        )
+    if isinstance(initial, dist.Distribution) and not isinstance(initial, dist.Dirichlet):
+        raise ValueError(f"A prior for initial must be a Dirichlet, got {type(initial).__name__}.")
+    argument = None if isinstance(initial, str) else initial
+    return Slot.of("initial", (("state", states),), constraints.simplex, argument)
+
+
+def bind_initial(
+    initial: Any, states: tuple, transitions: TransitionPart, values: Values, priors: bool
+) -> InitialPart:
+    """The part for these states, fixed at `values` where they give it."""
+    slot = initial_slot(initial, states)
+    if isinstance(initial, str):
+        matrix = next(p for p in transitions.parameters if p.name == "transition")
+        markov.require_one_closed_class(matrix.start > 0, states)
+        return InitialPart(
+            (Stationary("initial", slot.axes, slot.full(1 / len(states))),), None, ""
+        )
+    if "initial" in values:
+        given = checked("initial", values["initial"], slot.shape, slot.constraint)
+        return InitialPart((Parameter("initial", slot.axes, given),), None, "")
+    if slot.fixed is not None:
+        return InitialPart((slot.independent(None),), None, "")
+    prior = dirichlet_for(slot, "initial", priors)
+    return InitialPart((slot.under_conjugate(*prior.typical()["initial"]),), prior, "")
+
+
+def dirichlet_for(slot: Slot, name: str, priors: bool = True) -> Dirichlet:
+    """The slot's Dirichlet prior; by default one count a cell."""
+    if slot.prior is None or not priors:
+        return Dirichlet(name, slot.full(1), np.array(True))
+    return Dirichlet(name, slot.full(slot.prior.concentration), np.array(False))
+
+
+def describe_initial(initial: Any, states: tuple) -> str:
+    slot = initial_slot(initial, states)
+    if isinstance(initial, str):
+        return initial
+    return str(dirichlet_for(slot, "")) if slot.fixed is None else f"fixed at {show(slot.fixed)}"

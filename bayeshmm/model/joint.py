@@ -1,0 +1,217 @@
+"""The log joint density of a model whose shapes and priors are settled."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+
+from bayeshmm.data import Table
+from bayeshmm.kernels import exact
+from bayeshmm.kernels.trellis import Trellis
+from bayeshmm.model.batch import Batch
+from bayeshmm.model.channel import Channel
+from bayeshmm.model.conjugate import Goal
+from bayeshmm.model.initial import InitialPart
+from bayeshmm.model.parameter import Parameter
+from bayeshmm.model.part import Part
+from bayeshmm.model.pytree import Array, Values, pytree, static
+from bayeshmm.model.states import Expected
+from bayeshmm.model.transitions import TransitionPart
+
+
+@pytree
+class Joint:
+    """The parts of a model, tied together.
+
+    Parameters come in three forms: `params`, a dict of the reported arrays; `packed`, those arrays
+    end to end; and `free`, unconstrained coordinates.
+    """
+
+    states: tuple = static()
+    transitions: TransitionPart
+    initial: InitialPart
+    channels: tuple[Channel, ...]
+    uses_prior: Array
+
+    @property
+    def num_states(self) -> int:
+        return len(self.states)
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        return (self.transitions, self.initial, *self.channels)
+
+    @property
+    def parameters(self) -> tuple[Parameter, ...]:
+        return tuple(parameter for part in self.parts for parameter in part.parameters)
+
+    @property
+    def num_free(self) -> int:
+        return sum(parameter.size for parameter in self.parameters)
+
+    @property
+    def start(self) -> Values:
+        return {parameter.name: parameter.start for parameter in self.parameters}
+
+    @property
+    def varies(self) -> np.ndarray:
+        """Which packed entries are estimated."""
+        return self.pack({parameter.name: parameter.varies() for parameter in self.parameters})
+
+    def aimed(self, goal: Goal) -> "Joint":
+        """The model with the priors that an estimator uses."""
+        transitions, initial, *channels = (part.aimed(goal) for part in self.parts)
+        parts: dict = {"transitions": transitions, "initial": initial, "channels": tuple(channels)}
+        return replace(self, **parts, uses_prior=np.array(goal != "ml"))
+
+    def read(self, table: Table) -> Batch:
+        """Checked data, ready for the compiled functions."""
+        inputs = tuple(part.read(table) for part in self.parts)
+        return Batch.padded(inputs, inputs[1], table.known_codes(self.states))
+
+    def columns_used(self, table: Table) -> list:
+        """The columns of `table` that the model reads."""
+        return list(dict.fromkeys(c for part in self.parts for c in part.columns_used(table)))
+
+    def observed_steps(self, batch: Batch) -> np.ndarray:
+        """Whether anything was observed at each step."""
+        seen = [np.reshape(x["seen"], (len(batch.first), -1)) for x in batch.inputs[2:]]
+        return np.hstack(seen).any(1)
+
+    # The three forms of the parameters.
+
+    def pack(self, params: Values) -> Array:
+        """Any leading axes, such as chain and draw, are kept."""
+        pieces = []
+        for parameter in self.parameters:
+            value = params[parameter.name]
+            pieces.append(value.reshape(*value.shape[: value.ndim - len(parameter.shape)], -1))
+        traced = any(isinstance(piece, jax.Array) for piece in pieces)
+        return (jnp if traced else np).concatenate(pieces, -1)
+
+    def unpack(self, packed: Array) -> Values:
+        params, end = {}, 0
+        for parameter in self.parameters:
+            begin, end = end, end + math.prod(parameter.shape)
+            params[parameter.name] = packed[..., begin:end].reshape(
+                packed.shape[:-1] + parameter.shape
+            )
+        return params
+
+    def average(self, packed: np.ndarray) -> np.ndarray:
+        """The mean of packed draws (N, packed)."""
+        if len(packed) == 1:
+            return packed[0]
+        draws = self.unpack(packed)
+        return self.pack({p.name: p.average(draws[p.name]) for p in self.parameters})
+
+    def tidied(self, packed: np.ndarray) -> np.ndarray:
+        """Packed draws (N, packed) after each family's `tidy`."""
+        draws = self.unpack(packed)
+        for channel in self.channels:
+            draws |= channel.prefixed(channel.family.tidy(channel.own(draws)))
+        return self.pack(draws)
+
+    def constrain(self, free: Array) -> tuple[Values, Array]:
+        """The parameters at `free`, and the log Jacobian."""
+        params: Values = {}
+        log_jacobian, end = 0.0, 0
+        for parameter in self.parameters:
+            begin, end = end, end + parameter.size
+            value, term = parameter.constrain(free[begin:end], params)
+            params[parameter.name], log_jacobian = jnp.asarray(value), log_jacobian + term
+        return params, log_jacobian
+
+    def unconstrain(self, params: Values) -> Array:
+        return jnp.concatenate([parameter.unconstrain(params) for parameter in self.parameters])
+
+    def complete(self, params: Values) -> Values:
+        """`params` with fixed values, and those that follow from others, put right."""
+        params = dict(params)
+        for parameter in self.parameters:
+            if parameter.space is None:
+                params[parameter.name] = parameter.constrain(None, params)[0]
+        return params
+
+    # Densities.
+
+    def chain(self, params: Values, batch: Batch) -> tuple[Array, Array]:
+        """The initial probabilities, (K,) or (T, K), and transitions, (K, K) or (T, K, K)."""
+        transition = self.transitions.matrix(params, batch.inputs[0])
+        return self.initial.probs(params, transition), transition
+
+    def log_emission(self, params: Values, batch: Batch) -> Array:
+        """log p(y_t | state k), (T, K), with other states than a known one ruled out."""
+        known = batch.known[:, None]
+        excluded = (known >= 0) & (known != jnp.arange(self.num_states, dtype=known.dtype))
+        total = jnp.where(excluded, batch.penalty, 0)
+        for channel, observed in zip(self.channels, batch.inputs[2:], strict=True):
+            total += channel.log_density(params, observed, self.num_states)
+        return total
+
+    def trellis(self, params: Values, batch: Batch) -> Trellis:
+        return Trellis.build(
+            *self.chain(params, batch), self.log_emission(params, batch), batch.first
+        )
+
+    def log_likelihood(self, params: Values, batch: Batch) -> Array:
+        """log p(data, known states | params), with the other states summed out."""
+        return exact.log_likelihood(self.trellis(params, batch))
+
+    def log_prior(self, params: Values, sampling: Array = True) -> Array:
+        """Up to a constant. With `sampling` false, the density whose mode is the MAP estimate."""
+        total = sum(part.log_prior(params, sampling) for part in self.parts)
+        return jnp.where(self.uses_prior, total, 0.0)
+
+    def expect(self, trellis: Trellis) -> tuple[Expected, Array]:
+        """The expected states given the data, and the log-likelihood."""
+        result = exact.smooth_states(trellis)
+        moves = trellis.transition * result.transition_gradient
+        return Expected(result.smoothed, moves, self.num_states), result.log_increments.sum()
+
+    # The generative model.
+
+    def simulate(self, key: Array, params: Values, batch: Batch) -> tuple[Array, list[Array]]:
+        """A path and each channel's observations. Only lengths and covariates come from `batch`."""
+        path_key, *keys = jax.random.split(key, 1 + len(self.channels))
+        nothing = jnp.zeros((len(batch.first), self.num_states))
+        prior = Trellis.build(*self.chain(params, batch), nothing, batch.first)
+        path, _ = exact.sample_states(path_key, prior)
+        return path, [
+            channel.sample(key, params, observed, path, self.num_states)
+            for channel, key, observed in zip(self.channels, keys, batch.inputs[2:], strict=True)
+        ]
+
+    def declare(self) -> Values:
+        """The parameters as sites of a NumPyro model."""
+        params: Values = {}
+        for part in self.parts:
+            params = part.declare(params)
+        return params
+
+    def draw_prior(self, key: Array) -> Array:
+        """Packed parameters from the NumPyro model's prior."""
+        return self.pack(jax.tree.map(jnp.asarray, numpyro.handlers.seed(self.declare, key)()))
+
+    def numpyro_model(self, batch: Batch) -> Callable[..., None]:
+        """The model as NumPyro runs it; see `HMM.numpyro_model`."""
+        steps = int(batch.real.sum())
+
+        def model(observed: bool = True) -> None:
+            # Copies, because JAX ties a captured array to the precision that first saw it.
+            joint, data = jax.tree.map(np.array, (self, batch))
+            data = jax.tree.map(jnp.asarray, data)
+            params = jax.tree.map(jnp.asarray, joint.declare())
+            if observed:
+                numpyro.factor("log_likelihood", joint.log_likelihood(params, data))
+                return
+            path, values = joint.simulate(numpyro.prng_key(), params, data)
+            numpyro.deterministic("state", path[:steps])
+            for channel, y in zip(joint.channels, values, strict=True):
+                numpyro.deterministic(f"{channel.prefix}observed", y[:steps])
+
+        return model

@@ -1,0 +1,284 @@
+"""One named array of a model: fixed, or free in a space with a prior."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+import numpyro
+from numpyro.distributions import Distribution, constraints
+
+from bayeshmm.model.priors import Restricted, Stored, show
+from bayeshmm.model.pytree import Array, Values, pytree, static
+from bayeshmm.model.spaces import Bounded, Space, bounds, space_of
+
+# Dimensions with their labels, such as (("state", ("calm", "wild")),).
+Axes = tuple[tuple[str, tuple[Hashable, ...]], ...]
+STATE_DIMS = ("state", "from_state", "to_state")
+
+
+@dataclass(frozen=True, eq=False)
+class Shared:
+    """One value for all states, with the default prior or the NumPyro distribution `prior`."""
+
+    prior: Distribution | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.prior, Distribution | None):
+            raise ValueError(
+                f"Shared takes a NumPyro distribution as its prior, got {self.prior!r}. "
+                "To fix the parameter, give the number itself."
+            )
+
+
+@pytree
+class Parameter:
+    """A parameter whose shape and prior are settled.
+
+    Attributes:
+        start: The value if it is fixed, and otherwise a typical value under the prior.
+        space: None if the value is fixed, or follows from other parameters.
+        prior: None if there is none, or if the part's conjugate prior covers it.
+    """
+
+    name: str = static()
+    axes: Axes = static()
+    start: Array
+    space: Space | None = None
+    prior: Stored | None = None
+
+    @property
+    def dims(self) -> tuple[str, ...]:
+        return tuple(dim for dim, _ in self.axes)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return shape_of(self.axes)
+
+    @property
+    def size(self) -> int:
+        """The number of free coordinates."""
+        return 0 if self.space is None else self.space.size(self.shape)
+
+    def varies(self) -> np.ndarray:
+        """Which entries are estimated."""
+        return np.zeros(self.shape, bool) if self.space is None else self.space.varies(self.shape)
+
+    def average(self, draws: np.ndarray) -> np.ndarray:
+        """The mean over the first axis. Fixed values stay exactly as they are."""
+        if self.space is not None:
+            return np.asarray(self.space.average(draws))
+        return np.asarray(draws.mean(0) if self.varies().any() else draws[0])
+
+    def constrain(self, free: Array, params: Values) -> tuple[Array, Array]:
+        """The value and log Jacobian at `free`. `params` holds the parameters before this one."""
+        return (self.start, 0.0) if self.space is None else self.space.constrain(free, self.shape)
+
+    def unconstrain(self, params: Values) -> Array:
+        """The inverse of `constrain`."""
+        return np.zeros(0) if self.space is None else self.space.unconstrain(params[self.name])
+
+    def distribution(self, params: Values) -> Distribution | None:
+        """The parameter's own prior, over its whole array."""
+        if self.prior is None:
+            return None
+        prior = self.prior.build()
+        prior = prior.expand(self.shape[: len(self.shape) - prior.event_dim])
+        if isinstance(self.space, Bounded):
+            prior = Restricted(prior, self.space.constraint)
+        return prior.to_event()
+
+    def declare(self, params: Values) -> Array:
+        """The value as a site of the NumPyro model."""
+        prior = self.distribution(params)
+        if prior is None:
+            return numpyro.deterministic(self.name, self.constrain(None, params)[0])
+        return numpyro.sample(self.name, prior)
+
+    def constants(self) -> list[np.ndarray]:
+        """The arrays, on the parameter's leading axes, by which the model tells states apart."""
+        if self.space is None:
+            return [self.start]
+        if self.prior is None:
+            return []
+        leaves, prior = jax.tree.leaves(self.prior), self.prior.build()
+        if prior.event_dim:
+            if len(prior.shape()) < len(self.shape):
+                return []
+            # The arguments of a prior over vectors or matrices line up from the left.
+            return [leaf for leaf in leaves if leaf.shape[:1] == self.shape[:1]]
+        return [np.broadcast_to(leaf, self.shape) for leaf in leaves]
+
+    def describe(self) -> str | None:
+        """A line on the prior or fixed value, unless a conjugate prior covers it."""
+        if self.space is None:
+            return f"{self.name} = {show(self.start)}"
+        return None if self.prior is None else f"{self.name} ~ {self.prior}"
+
+
+@dataclass(frozen=True, eq=False)
+class Slot:
+    """What the user asked of one parameter, once its shape is known."""
+
+    name: str
+    axes: Axes
+    constraint: constraints.Constraint
+    fixed: np.ndarray | None = None
+    prior: Distribution | None = None
+
+    @classmethod
+    def of(cls, name: str, axes: Axes, constraint: constraints.Constraint, argument: Any) -> "Slot":
+        """Read a family's argument: None, a prior, `Shared` or a value. `axes` start with state."""
+        if isinstance(argument, Shared):
+            axes, argument = axes[1:], argument.prior
+        shape = shape_of(axes)
+        if argument is None:
+            return cls(name, axes, constraint)
+        if not isinstance(argument, Distribution):
+            return cls(name, axes, constraint, fixed=checked(name, argument, shape, constraint))
+        prior = Stored.of(argument).build()
+        if not broadcasts(prior.shape(), shape) or prior.event_dim < constraint.event_dim:
+            raise ValueError(
+                f"The prior for {name} has shape {prior.shape()}, but {name} has {show_axes(axes)}"
+                + (
+                    " and needs a prior over whole rows or matrices."
+                    if constraint.event_dim
+                    else "."
+                )
+            )
+        if prior.support.is_discrete:
+            raise ValueError(f"The prior for {name} must be a continuous distribution.")
+        return cls(name, axes, constraint, prior=prior)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return shape_of(self.axes)
+
+    @property
+    def shared(self) -> bool:
+        return not self.axes or self.axes[0][0] != "state"
+
+    def full(self, value: Array) -> np.ndarray:
+        """`value` in the parameter's shape."""
+        return np.array(np.broadcast_to(np.asarray(value, float), self.shape))
+
+    def under_conjugate(self, centre: Array, unit: Array) -> Parameter:
+        """The parameter when its part's conjugate prior covers it."""
+        if self.fixed is not None:
+            return Parameter(self.name, self.axes, self.fixed)
+        space = space_of(self.constraint, self.shape, self.full(centre), self.full(unit))
+        return Parameter(self.name, self.axes, self.full(centre), space)
+
+    def independent(self, default: Distribution | None) -> Parameter:
+        """The parameter with a prior of its own: the user's, or else `default`."""
+        if self.fixed is not None:
+            return Parameter(self.name, self.axes, self.fixed)
+        assert default is not None
+        prior = default if self.prior is None else self.prior
+        centre, unit = (self.full(moment) for moment in _moments(default))
+        try:
+            space = space_of(self.constraint, self.shape, centre, unit, prior.support)
+        except ValueError as error:
+            raise ValueError(f"The prior for {self.name} cannot be used: {error}.") from None
+        start = self.full(_moments(prior)[0])
+        if not self.constraint.event_dim:
+            start = _inside(start, centre, self.constraint, prior.support)
+        start = np.where(np.isfinite(start), start, centre)
+        return Parameter(self.name, self.axes, start, space, Stored.of(prior))
+
+
+def shape_of(axes: Axes) -> tuple[int, ...]:
+    return tuple(len(labels) for _, labels in axes)
+
+
+def show_axes(axes: Axes) -> str:
+    return f"shape {shape_of(axes)} ({', '.join(dim for dim, _ in axes) or 'one number'})"
+
+
+def broadcasts(shape: tuple[int, ...], to: tuple[int, ...]) -> bool:
+    """Whether an array of `shape` can fill the shape `to`."""
+    pairs = zip(shape[::-1], to[::-1], strict=False)
+    return len(shape) <= len(to) and all(have in (1, want) for have, want in pairs)
+
+
+def checked(
+    name: str, value: Any, shape: tuple[int, ...], constraint: constraints.Constraint
+) -> np.ndarray:
+    """A value that the user gave for a parameter, in its full shape."""
+    try:
+        array = np.array(value, float)
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"{name} must be a number or an array of numbers, got {value!r}."
+        ) from None
+    whole = (
+        array.shape[array.ndim - constraint.event_dim :]
+        == shape[len(shape) - constraint.event_dim :]
+    )
+    if not broadcasts(array.shape, shape) or not whole:
+        raise ValueError(f"{name} must have shape {shape}, got {array.shape}.")
+    array = np.array(np.broadcast_to(array, shape))
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} must be finite, got {show(array)}.")
+    if isinstance(constraint, type(constraints.simplex)):
+        total = array.sum(-1, keepdims=True)
+        # Probabilities are often typed or published to three decimals.
+        if (array < 0).any() or (abs(total - 1) > 2e-3).any():
+            raise ValueError(
+                f"{name} must hold probabilities that sum to 1 in each row, got {show(array)} "
+                f"with sums {show(total.ravel())}."
+            )
+        return array / total
+    if not np.all(constraint(array)):
+        low, high = bounds(constraint)
+        rule = (
+            f"between {show(low)} and {show(high)}"
+            if np.isfinite(high).any()
+            else f"above {show(low)}"
+        )
+        rule = "symmetric and positive definite" if constraint.event_dim == 2 else rule
+        raise ValueError(f"{name} must be {rule}, got {show(array)}.")
+    return array
+
+
+def _moments(prior: Distribution) -> tuple[np.ndarray, np.ndarray]:
+    """A typical value and spread, which only guide start values and step sizes."""
+    moments = []
+    for name in ("mean", "variance"):
+        try:
+            moments.append(np.asarray(getattr(prior, name), float))
+        except NotImplementedError:
+            moments.append(np.array(np.nan))
+    mean, spread = moments[0], np.sqrt(moments[1])
+    loc, scale = getattr(prior, "loc", 1.0), getattr(prior, "scale", 1.0)
+    if not np.isfinite(mean).all() and not prior.event_dim:
+        mean = np.asarray(loc if np.isinf(bounds(prior.support)[0]).all() else scale, float)
+    return mean, spread if np.isfinite(spread).all() else np.asarray(scale, float)
+
+
+def _inside(start: np.ndarray, other: np.ndarray, *supports: constraints.Constraint) -> np.ndarray:
+    """`start` where it is strictly inside all supports, else `other`, else any point that is."""
+    (low, high), (prior_low, prior_high) = map(bounds, supports)
+    low, high = np.maximum(low, prior_low), np.minimum(high, prior_high)
+    with np.errstate(invalid="ignore"):
+        middle = np.where(
+            np.isinf(high), low + 1, np.where(np.isinf(low), high - 1, (low + high) / 2)
+        )
+    other = np.where((low < other) & (other < high), other, middle)
+    return np.where((low < start) & (start < high), start, other)
+
+
+def distinct_labels(name: str, labels: Any) -> tuple[Hashable, ...]:
+    """Labels as plain Python values, from the labels themselves or their number."""
+    is_count = isinstance(labels, int | np.integer) and not isinstance(labels, bool)
+    if not is_count and (isinstance(labels, str | set) or not np.iterable(labels)):
+        raise ValueError(f"{name} must be a whole number or a list of names, got {labels!r}.")
+    if not 0 < (labels if is_count else len(labels := list(labels))) <= 1_000_000:
+        raise ValueError(f"{name} must number from 1 to 1,000,000.")
+    if is_count:
+        return tuple(range(labels))
+    labels = tuple(label.item() if isinstance(label, np.generic) else label for label in labels)
+    if not all(isinstance(label, Hashable) for label in labels) or len(set(labels)) < len(labels):
+        raise ValueError(f"{name} must be distinct names, got {list(labels)}.")
+    return labels

@@ -1,0 +1,21 @@
+"""Double precision for the library's own calls, whatever the user's global setting."""
+
+import functools
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+import jax
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def double(function: Callable[P, R]) -> Callable[P, R]:
+    """Run `function` in float64. The setting belongs to a thread, so each worker needs it too."""
+
+    @functools.wraps(function)
+    def in_double(*args: P.args, **kwargs: P.kwargs) -> R:
+        with jax.enable_x64(True):
+            return function(*args, **kwargs)
+
+    return in_double

@@ -1,0 +1,121 @@
+"""NumPyro distributions as priors: kept by name, and cut to a parameter's support."""
+
+import inspect
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro.distributions import Distribution, constraints, transforms
+
+from bayeshmm.model.pytree import Array, pytree, static
+
+_BUILT = (Distribution, transforms.Transform, constraints.Constraint)
+_ATTRIBUTE = {"base_distribution": "base_dist"}
+# Matrix distributions take one of several equivalent arguments, and expose them all.
+_DERIVED = {"covariance_matrix", "precision_matrix", "scale_matrix", "rate_matrix"}
+
+
+@pytree
+class Stored:
+    """A NumPyro object as its class and the arguments that build it.
+
+    NumPyro's own objects compare by identity, so passing one to `jit` would compile anew for
+    each, and they keep the precision in which they were made.
+    """
+
+    kind: type = static()
+    settings: tuple[tuple[str, Any], ...] = static()
+    arguments: dict[str, Any]
+
+    @classmethod
+    def of(cls, built: Any) -> "Stored":
+        names = [
+            name
+            for name, parameter in inspect.signature(type(built).__init__).parameters.items()
+            if name not in ("self", "validate_args") and parameter.kind < parameter.VAR_KEYWORD
+        ]
+        settings, arguments = [], {}
+        for name in names:
+            if name in _DERIVED and "scale_tril" in names:
+                continue
+            if not hasattr(built, _ATTRIBUTE.get(name, name)):
+                raise ValueError(
+                    f"{type(built).__name__} cannot be a prior, because it does not keep its "
+                    f"argument {name!r} as an attribute."
+                )
+            value = getattr(built, _ATTRIBUTE.get(name, name))
+            is_count = isinstance(value, int) and name not in getattr(built, "arg_constraints", ())
+            if value is None or isinstance(value, str | tuple) or is_count:
+                settings.append((name, value))
+            else:
+                arguments[name] = jax.tree.map(_keep, value, is_leaf=_is_built)
+        return cls(type(built), tuple(settings), arguments)
+
+    def build(self) -> Any:
+        def is_stored(x: Any) -> bool:
+            return isinstance(x, Stored)
+
+        arguments = jax.tree.map(
+            lambda x: x.build() if is_stored(x) else x, self.arguments, is_leaf=is_stored
+        )
+        return self.kind(**arguments, **dict(self.settings))
+
+    def __str__(self) -> str:
+        return f"{self.kind.__name__}({describe(**self.arguments)})"
+
+
+def _is_built(value: Any) -> bool:
+    return isinstance(value, _BUILT)
+
+
+def _keep(value: Any) -> Any:
+    return Stored.of(value) if _is_built(value) else np.array(value, float)
+
+
+def show(value: Any) -> str:
+    """A number or array in brief. Leading axes along which it repeats are left out."""
+    if isinstance(value, Stored | list):
+        return str(value) if isinstance(value, Stored) else ", ".join(map(show, value))
+    value = np.asarray(value, float)
+    while value.ndim and value.size and (value == value[0]).all():
+        value = value[0]
+    text = np.array2string(
+        value, separator=", ", threshold=36, edgeitems=2, formatter={"all": "{:.4g}".format}
+    )
+    return " ".join(text.split())
+
+
+def describe(**arguments: Any) -> str:
+    """Keyword arguments in brief."""
+    return ", ".join(f"{name}={show(value)}" for name, value in arguments.items())
+
+
+class Restricted(Distribution):
+    """`base` cut to `support`. The density leaves out the constant that the cut adds."""
+
+    pytree_data_fields = ("base", "_support")
+
+    def __init__(self, base: Distribution, support: constraints.Constraint) -> None:
+        self.base, self._support = base, support
+        super().__init__(base.batch_shape, base.event_shape)
+
+    @constraints.dependent_property(is_discrete=False, event_dim=0)
+    def support(self) -> constraints.Constraint:
+        return self._support
+
+    def log_prob(self, value: Array) -> Array:
+        return self.base.log_prob(value)
+
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        """Rejection sampling; NaN where ten thousand tries all fall outside."""
+
+        def retry(state: tuple[Array, Array]) -> tuple[Array, Array]:
+            tries, value = state
+            fresh = self.base.sample(jax.random.fold_in(key, tries), sample_shape)
+            return tries + 1, jnp.where(jnp.isnan(value) & self._support(fresh), fresh, value)
+
+        start = (0, jnp.full(self.shape(sample_shape), jnp.nan))
+        return jax.lax.while_loop(lambda s: (s[0] < 10_000) & jnp.isnan(s[1]).any(), retry, start)[
+            1
+        ]

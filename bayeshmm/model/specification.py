@@ -1,0 +1,132 @@
+"""A model as the user states it, before it has seen data."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import KW_ONLY, dataclass, field, replace
+from types import MappingProxyType
+from typing import Any, Self
+
+import numpy as np
+
+from bayeshmm.data import Table
+from bayeshmm.model.channel import bind_channel, prefix_of
+from bayeshmm.model.emissions.family import Family
+from bayeshmm.model.initial import bind_initial, describe_initial, initial_slot
+from bayeshmm.model.joint import Joint
+from bayeshmm.model.parameter import distinct_labels
+from bayeshmm.model.pytree import Values
+from bayeshmm.model.transitions import Transitions
+
+MAX_STATES = 1000
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Specification:
+    """States, emissions and priors. `HMM` documents the arguments."""
+
+    states: Any
+    emissions: Any
+    _: KW_ONLY
+    transitions: Any = field(default_factory=Transitions)
+    initial: Any = None
+    order_by: str | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "states", distinct_labels("states", self.states))
+        if len(self.states) > MAX_STATES:
+            raise ValueError(f"The limit is {MAX_STATES:,} states, got {len(self.states):,}.")
+        if isinstance(self.emissions, Mapping):
+            object.__setattr__(self, "emissions", dict(self.emissions))
+        if isinstance(self.initial, list | np.ndarray):
+            object.__setattr__(self, "initial", np.array(self.initial))
+        if not self.families or not all(isinstance(f, Family) for f in self.families.values()):
+            raise ValueError(
+                "emissions must be a family such as Gaussian(), with its brackets, or a dict of "
+                f"columns and families; got {self.emissions!r}."
+            )
+        if not hasattr(self.transitions, "bind") or isinstance(self.transitions, type):
+            raise ValueError(
+                f"transitions must be like Transitions(), got {self.transitions!r}. For a known "
+                "matrix, use model.with_params(transition=...)."
+            )
+        self.transitions.check(self.states)
+        initial_slot(self.initial, self.states)
+        columns = [c for key in self.families for c in (key if isinstance(key, tuple) else (key,))]
+        names = self.emission_names
+        if len(set(columns)) < len(columns) or len(set(names)) < len(names):
+            raise ValueError(f"Each column may have one family, got {list(self.families)}.")
+        if self.order_by is not None and self.order_by not in names:
+            raise ValueError(f"order_by must be one of {names}, got {self.order_by!r}.")
+
+    @property
+    def families(self) -> Mapping[Hashable, Family]:
+        """Each channel's family, under the key None if one family takes all the columns."""
+        keyed = isinstance(self.emissions, dict)
+        return MappingProxyType(self.emissions if keyed else {None: self.emissions})
+
+    @property
+    def emission_names(self) -> list[str]:
+        families = self.families.items()
+        return [prefix_of(key) + name for key, family in families for name in family.parameters]
+
+    @property
+    def has_names(self) -> bool:
+        """Whether the user named the states."""
+        return self.states != tuple(range(len(self.states)))
+
+    def bind(self, table: Table | None, values: Values | None = None, priors: bool = True) -> Joint:
+        """Settle shapes and default priors against the data.
+
+        Args:
+            values: Parameters to fix. Without a table they must cover every free one.
+            priors: False to put defaults in place of the user's priors, which ML ignores.
+        """
+        values = values or {}
+        if table is None:
+            self._require_all(values)
+        transitions = self.transitions.bind(self.states, table, values, priors)
+        initial = bind_initial(self.initial, self.states, transitions, values, priors)
+        others = (
+            *self.transitions.columns,
+            *(column for family in self.families.values() for column in family.covariates()),
+        )
+        channels = tuple(
+            bind_channel(family, key, others, self.states, table, values, priors)
+            for key, family in self.families.items()
+        )
+        joint = Joint(self.states, transitions, initial, channels, np.array(True))
+        for name in set(values) - set(joint.start):
+            raise ValueError(f"There is no parameter {name!r}. The model has {list(joint.start)}.")
+        return joint
+
+    def knowing(self, table: Table) -> Self:
+        """The model with the symbols of `table` declared, so that any part of it can be scored."""
+        channels = zip(self.families.items(), self.bind(table).channels, strict=True)
+        families = {key: family.changed(**c.family.settings) for (key, family), c in channels}
+        return replace(self, emissions=families.get(None, families))
+
+    def _require_all(self, values: Values) -> None:
+        needed = [*self.transitions.names] + ["initial"] * (
+            not isinstance(self.initial, str)
+            and initial_slot(self.initial, self.states).fixed is None
+        )
+        for key, family in self.families.items():
+            free = [name for name in family.parameters if name not in family.fixed]
+            needed += [prefix_of(key) + name for name in free]
+        if missing := [name for name in needed if name not in values]:
+            raise ValueError(f"Values are needed for {missing}; got {list(values)}.")
+
+    def __repr__(self) -> str:
+        lines = [
+            f"{type(self).__name__} with {len(self.states)} states: "
+            + ", ".join(map(str, self.states)),
+            f"  initial: {describe_initial(self.initial, self.states)}",
+            f"  transitions: {self.transitions.describe(len(self.states))}",
+        ]
+        for key, family in self.families.items():
+            default = [name for name in family.parameters if name not in family.arguments]
+            note = f"; default prior on {', '.join(default)}, scaled to the data"
+            lines.append(
+                f"  emissions{'' if key is None else f' {key!r}'}: {family!r}"
+                + note * bool(default and "prior" not in family.arguments)
+            )
+        return "\n".join(lines)

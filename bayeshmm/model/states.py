@@ -1,0 +1,121 @@
+"""Totals over time by state, from which conjugate parts form their sufficient statistics.
+
+EM and variational Bayes weight every state at every step, and Gibbs has one state a step. A part
+writes its statistics once, against the interface that the two share.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from bayeshmm.kernels.trellis import row, scan
+from bayeshmm.model.pytree import Array
+
+
+class States(ABC):
+    """An assignment of steps to states."""
+
+    num_states: int
+
+    @abstractmethod
+    def of(self, by_state: Array) -> Array:
+        """A (K, ...) array lined up with the steps: (1, K, ...), or (T, 1, ...) along a path."""
+
+    @abstractmethod
+    def total(self, terms: Any) -> Any:
+        """Sum arrays shaped (T, K, ...) or (T, 1, ...) over each state's steps, to (K, ...)."""
+
+    @abstractmethod
+    def count(self, codes: Array, size: int) -> Array:
+        """How often each state meets each code, (K, size). Negative codes are skipped."""
+
+    @abstractmethod
+    def moves(self) -> Array:
+        """The number of moves between each pair of states, (K, K)."""
+
+    @abstractmethod
+    def products(self, left: Array, right: Array) -> Array:
+        """The total (K, I, J) of the outer products of two arrays shaped as for `total`."""
+
+
+@dataclass(frozen=True)
+class Expected(States):
+    """State probabilities, with the expected moves."""
+
+    smoothed: Array
+    counts: Array
+    num_states: int
+
+    def of(self, by_state: Array) -> Array:
+        return by_state[None]
+
+    def total(self, terms: Any) -> Any:
+        def step(totals: Any, t: Array, x: Any) -> tuple[Any, None]:
+            weight, terms = x
+            return jax.tree.map(lambda a, b: a + (b.T * weight).T, totals, terms), None
+
+        return scan(step, _zeros(terms, self.num_states), (self.smoothed, terms))[0]
+
+    def count(self, codes: Array, size: int) -> Array:
+        slots = jnp.where(codes < 0, size, codes)
+        return _add_rows(slots, self.smoothed[:, None], size + 1)[:size].T
+
+    def moves(self) -> Array:
+        return self.counts
+
+    def products(self, left: Array, right: Array) -> Array:
+        weighted = self.smoothed[:, :, None] * left
+        right = jnp.broadcast_to(right, (*weighted.shape[:2], right.shape[2]))
+        return jnp.einsum("tki,tkj->kij", weighted, right)
+
+
+@dataclass(frozen=True)
+class Drawn(States):
+    """One path, with a key for drawing whatever else is missing."""
+
+    path: Array
+    first: Array
+    num_states: int
+    key: Array
+
+    def of(self, by_state: Array) -> Array:
+        return by_state.at[self.path].get(mode="promise_in_bounds")[:, None]
+
+    def total(self, terms: Any) -> Any:
+        return _add_rows(self.path, terms, self.num_states)
+
+    def count(self, codes: Array, size: int) -> Array:
+        cells = self.num_states * size
+        slots = jnp.where(codes < 0, cells, self.path * size + codes)
+        counts = _add_rows(slots, jnp.ones((len(slots), 1), jnp.int32), cells + 1)
+        return counts[:cells].reshape(self.num_states, size).astype(float)
+
+    def moves(self) -> Array:
+        return self.count(jnp.where(self.first, -1, jnp.roll(self.path, 1)), self.num_states).T
+
+    def products(self, left: Array, right: Array) -> Array:
+        return self.total(left[..., :, None] * right[..., None, :])
+
+
+def _zeros(terms: Any, size: int) -> Any:
+    return jax.tree.map(lambda term: jnp.zeros((size, *term.shape[2:]), term.dtype), terms)
+
+
+def _add_rows(slots: Array, terms: Any, size: int) -> Any:
+    """A segment sum of (T, 1, ...) terms. As a loop it is three times as fast as XLA's scatter."""
+
+    def step(totals: Any, t: Array, x: Any) -> tuple[Any, None]:
+        slot, terms = x
+
+        def add(total: Array, term: Array) -> Array:
+            return lax.dynamic_update_index_in_dim(
+                total, row(total, slot) + term[0], slot, 0, allow_negative_indices=False
+            )
+
+        return jax.tree.map(add, totals, terms), None
+
+    return scan(step, _zeros(terms, size), (slots, terms))[0]
