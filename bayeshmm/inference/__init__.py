@@ -1,0 +1,1 @@
+"""Estimators: from a joint density and data to optima and draws."""

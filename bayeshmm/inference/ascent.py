@@ -1,0 +1,118 @@
+"""Gradient ascent and curvature, in unconstrained coordinates."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bayeshmm.inference.optimum import Optimum, probabilities
+from bayeshmm.inference.workers import Tick, no_tick
+from bayeshmm.kernels import exact
+from bayeshmm.model.batch import Batch
+from bayeshmm.model.joint import Joint
+from bayeshmm.model.pytree import Array
+
+# The log-odds of an exact zero have no gradient, so climbs begin no nearer the boundary than this.
+_INTERIOR = 1e-9
+
+
+class Slope(NamedTuple):
+    """The fit at one point, with the gradient of its objective."""
+
+    fit: Optimum
+    gradient: np.ndarray
+
+
+def log_density(
+    joint: Joint, batch: Batch, free: Array, sampling: Array, tilt: Array | None = None
+) -> tuple[Array, tuple[Array, Array]]:
+    """The objective at `free`, with the log-likelihood and packed parameters.
+
+    With `sampling` it is the posterior density of `free`; without, that of ML or MAP. The gradient
+    with respect to a zero `tilt` (K,) is each state's occupancy.
+    """
+    params, log_jacobian = joint.constrain(free)
+    trellis = joint.trellis(params, batch)
+    if tilt is not None:
+        trellis = trellis._replace(log_weight=trellis.log_weight + batch.real[:, None] * tilt)
+    log_likelihood = exact.log_likelihood(trellis)
+    total = log_likelihood + joint.log_prior(params, sampling) + sampling * log_jacobian
+    return total, (log_likelihood, joint.pack(params))
+
+
+@jax.jit
+def _slope(joint: Joint, batch: Batch, free: Array, sampling: Array) -> Array:
+    function = jax.value_and_grad(log_density, (2, 4), has_aux=True)
+    (total, (log_likelihood, packed)), (gradient, occupancy) = function(
+        joint, batch, free, sampling, jnp.zeros(joint.num_states)
+    )
+    return jnp.concatenate([jnp.stack([total, log_likelihood]), gradient, occupancy, packed])
+
+
+@jax.jit
+def _unconstrain(joint: Joint, packed: Array) -> Array:
+    return jax.vmap(lambda row: joint.unconstrain(joint.unpack(row)))(packed)
+
+
+def unconstrain(joint: Joint, packed: np.ndarray) -> np.ndarray:
+    """The free coordinates of one or many packed parameters, moved just inside any boundary."""
+    rows = np.atleast_2d(np.where(probabilities(joint), np.maximum(packed, _INTERIOR), packed))
+    # One block size serves every number of rows, so this compiles once.
+    blocks = np.resize(rows, (-(-len(rows) // 16), 16, rows.shape[1]))
+    free = np.concatenate([_unconstrain(joint, block) for block in blocks])
+    return free[: len(rows)] if packed.ndim == 2 else free[0]
+
+
+class Surface:
+    """The objective as a function of free coordinates; see `log_density`."""
+
+    def __init__(self, joint: Joint, batch: Batch, sampling: bool, tick: Tick = no_tick) -> None:
+        self._joint, self._batch, self._sampling = jax.device_put((joint, batch, 1.0 * sampling))
+        self._tick = tick
+
+    def at(self, free: np.ndarray) -> Slope:
+        self._tick(1)
+        out = np.asarray(_slope(self._joint, self._batch, free, self._sampling))
+        middle, end = 2 + len(free), 2 + len(free) + self._joint.num_states
+        objective = float(out[0]) if np.isfinite(out[:middle]).all() else -np.inf
+        return Slope(Optimum(out[end:], objective, float(out[1]), out[middle:end]), out[2:middle])
+
+    def climb(self, free: np.ndarray, max_iter: int, tol: float) -> tuple[Optimum, np.ndarray]:
+        """L-BFGS, begun afresh whenever it stalls, until a fresh run gains less than `tol`."""
+        from scipy.optimize import minimize
+
+        best, used = self.at(free), 0
+
+        def descend(point: np.ndarray) -> tuple[float, np.ndarray]:
+            nonlocal best, free
+            slope = self.at(point)
+            if slope.fit.objective > best.fit.objective:
+                best, free = slope, point.copy()
+            if slope.fit.objective == -np.inf:
+                # A finite wall makes the line search back away; infinity would end it.
+                return 10 * abs(best.fit.objective) + 1e3, np.zeros_like(point)
+            return -slope.fit.objective, -slope.gradient
+
+        converged = not len(free)
+        while not converged and used < max_iter and best.fit.objective > -np.inf:
+            before = best.fit.objective
+            relative = max(tol / 100 / max(abs(before), 1), 1e-15)
+            options = {"maxiter": max_iter - used, "ftol": relative, "gtol": 0, "maxcor": 30}
+            result = minimize(descend, free, jac=True, method="L-BFGS-B", options=options)
+            used += max(result.nit, 1)
+            converged = best.fit.objective - before < tol + 1e-14 * abs(before) and used < max_iter
+        return best.fit._replace(converged=converged, iterations=used), free
+
+    def curvature(self, free: np.ndarray, step: float = 1e-4) -> tuple[np.ndarray, np.ndarray]:
+        """Minus the Hessian, and the Jacobian of the packed parameters, by central differences.
+
+        Differences of the exact gradient need no second compiled function, and no memory.
+        """
+        rows, slopes = [], []
+        for move in step * np.eye(len(free)):
+            up, down = self.at(free + move), self.at(free - move)
+            rows.append((down.gradient - up.gradient) / (2 * step))
+            slopes.append((up.fit.packed - down.fit.packed) / (2 * step))
+        information = np.nan_to_num(np.array(rows), posinf=0, neginf=0)
+        return (information + information.T) / 2, np.array(slopes).T

@@ -1,0 +1,81 @@
+"""Running Markov chains in blocks, so that they report progress and stop when asked."""
+
+import time
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, ClassVar
+
+import jax
+import numpy as np
+
+from bayeshmm.inference.workers import Tick, Workers
+from bayeshmm.model.batch import Batch
+from bayeshmm.model.joint import Joint
+from bayeshmm.model.pytree import Array
+
+BLOCK = 256  # the most draws that one compiled call returns
+_BLOCK_SECONDS = 0.2
+_GENERATOR = "philox4x32"  # twice as fast as the default on a CPU, and quicker to compile
+
+
+def seed_words(seed: int, *stream: int) -> np.ndarray:
+    """The words of a random key, for each `stream` an independent one."""
+    if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or seed < 0:
+        raise ValueError(f"seed must be a whole number, 0 or more, got {seed!r}.")
+    return np.random.SeedSequence(seed, spawn_key=stream).generate_state(2)
+
+
+def key_of(words: Array, index: Array = 0) -> Array:
+    """The key for one iteration. It depends on no other, so blocks of any size draw alike."""
+    return jax.random.fold_in(jax.random.wrap_key_data(words, impl=_GENERATOR), index)
+
+
+@dataclass(frozen=True)
+class Chain:
+    """Where a chain stands: its random stream, its iterations so far and the sampler's state."""
+
+    words: np.ndarray
+    iteration: int
+    state: Any
+
+
+@dataclass(frozen=True)
+class Sampler(ABC):
+    """A Markov kernel. Each draw is a row of packed parameters followed by the `stats`."""
+
+    joint: Joint
+    batch: Batch
+
+    name: ClassVar[str]
+    stats: ClassVar[tuple[str, ...]]
+
+    @staticmethod
+    @abstractmethod
+    def block(
+        joint: Joint, batch: Batch, state: Any, words: Array, span: Array
+    ) -> tuple[Any, Array]:
+        """Compiled: `span` is (first iteration, draws, iterations a draw). Gives BLOCK rows."""
+
+    def run(
+        self, workers: Workers, chains: list[Chain], count: int, label: str, thin: int = 1
+    ) -> tuple[list[Chain], np.ndarray]:
+        """The chains after `count` draws, `thin` iterations apart, and those (chain, draw, row)."""
+        ends = workers.map(partial(self._run_one, count, thin), chains, label, max(count, 1))
+        return [chain for chain, _ in ends], np.array([rows for _, rows in ends])
+
+    def _run_one(self, count: int, thin: int, chain: Chain, tick: Tick) -> tuple[Chain, np.ndarray]:
+        joint, batch = jax.device_put((self.joint, self.batch))
+        state, done, size = chain.state, 0, 1
+        rows = np.empty((count, len(self.joint.pack(self.joint.start)) + len(self.stats)))
+        while done < count:
+            began, size = time.perf_counter(), min(size, count - done)
+            span = np.array([chain.iteration + done * thin, size, thin], np.int32)
+            state, block = self.block(joint, batch, state, chain.words, span)
+            rows[done : done + size] = np.asarray(block)[:size]
+            done += size
+            tick(size)
+            rate = size / (time.perf_counter() - began)
+            size = int(np.clip(rate * _BLOCK_SECONDS, 1, min(BLOCK, 16 * size)))
+        iteration = chain.iteration + count * thin
+        return replace(chain, iteration=iteration, state=jax.device_get(state)), rows

@@ -1,0 +1,119 @@
+"""Baum-Welch for ML and MAP, accelerated by squared extrapolation (SQUAREM)."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bayeshmm.inference.optimum import Optimum, probabilities
+from bayeshmm.inference.workers import Tick
+from bayeshmm.model.batch import Batch
+from bayeshmm.model.joint import Joint
+from bayeshmm.model.pytree import Array
+from bayeshmm.model.spaces import Bounded, Real, Simplex
+
+# EM multiplies probabilities, so one that is nearly zero needs many steps to grow, and until then
+# looks converged. One that is growing is lifted to this.
+_REVIVED = 1e-4
+
+
+@jax.jit
+def _step(joint: Joint, batch: Batch, packed: Array) -> Array:
+    """One E step and M step. One array comes back, since each transfer costs as much as a step."""
+    params = joint.unpack(packed)
+    for parameter in joint.parameters:
+        if isinstance(parameter.space, Simplex):
+            params[parameter.name] /= params[parameter.name].sum(-1, keepdims=True)
+    params = joint.complete(params)
+    states, log_likelihood = joint.expect(joint.trellis(params, batch))
+    updated = dict(params)
+    for part, inputs in zip(joint.parts, batch.inputs, strict=True):
+        if part.conjugate is not None:
+            updated |= part.prefixed(part.posterior(params, inputs, states).mode(part.own(params)))
+    # Each step is either the first of its sequence or the end of a move.
+    occupancy = states.moves().sum(0) + joint.initial.statistics(params, batch.inputs[1], states)
+    objective = log_likelihood + joint.log_prior(params, sampling=False)
+    fit = jnp.stack([objective, log_likelihood])
+    return jnp.concatenate([joint.pack(params), joint.pack(updated), fit, occupancy])
+
+
+def step(joint: Joint, batch: Batch, packed: np.ndarray) -> tuple[Optimum, np.ndarray]:
+    """The fit at `packed`, and the parameters after one step from there."""
+    out, size = np.asarray(_step(joint, batch, packed)), len(packed)
+    objective, log_likelihood = out[2 * size : 2 * size + 2].tolist()
+    objective = objective if np.isfinite(objective) else -np.inf
+    return Optimum(out[:size], objective, log_likelihood, out[2 * size + 2 :]), out[size : 2 * size]
+
+
+def climb(
+    joint: Joint, batch: Batch, packed: np.ndarray, max_iter: int, tol: float, tick: Tick
+) -> Optimum:
+    """Take EM steps until two cycles running gain less than `tol`, or for `max_iter` steps."""
+    is_probability = probabilities(joint)
+    units, signed = _geometry(joint)
+    joint, batch = jax.device_put((joint, batch))
+    used, calm, reach, revivals = 0, 0, 1.0, 3
+
+    def advance(packed: np.ndarray) -> tuple[Optimum, np.ndarray]:
+        nonlocal used
+        used += 1
+        tick(1)
+        return step(joint, batch, packed)
+
+    best, ahead = step(joint, batch, packed)
+    while used < max_iter and best.objective > -np.inf:
+        before = best
+        best, ahead = advance(ahead)
+        if used < max_iter and best.objective > -np.inf:
+            leap, length = _extrapolate(before.packed, best.packed, ahead, units, signed, reach)
+            landed, beyond = advance(leap)
+            if (
+                not landed.objective >= best.objective
+                and used < max_iter
+                and landed.objective > -np.inf
+            ):
+                landed, beyond = advance(beyond)
+            if landed.objective >= best.objective:
+                best, ahead = landed, beyond
+                reach *= 3 if length == reach else 1
+            else:
+                reach = max(length / 3, 1.0)
+        gain = best.objective - before.objective
+        calm = calm + 1 if -np.inf < gain < tol + 1e-14 * abs(best.objective) else 0
+        if calm < 2:
+            continue
+        growing = is_probability & (best.packed < _REVIVED / 10) & (ahead > 1.01 * best.packed)
+        if growing.any() and revivals and used + 10 < max_iter:
+            revivals, calm = revivals - 1, 0
+            revived, beyond = advance(np.where(growing, _REVIVED, best.packed))
+            if revived.objective > best.objective:
+                best, ahead = revived, beyond
+                continue
+        return best._replace(converged=True, iterations=used)
+    return best._replace(iterations=used)
+
+
+def _geometry(joint: Joint) -> tuple[np.ndarray, np.ndarray]:
+    """For each packed entry, a size in the data's units, and whether it may be negative."""
+    units, signed = {}, {}
+    for p in joint.parameters:
+        unit = p.space.unit if isinstance(p.space, Real) else abs(p.start).max() or 1.0
+        units[p.name] = np.broadcast_to(unit, p.shape) / p.varies().astype(float).clip(1e-100)
+        signed[p.name] = np.full(p.shape, not isinstance(p.space, Simplex | Bounded))
+    return joint.pack(units), joint.pack(signed)
+
+
+def _extrapolate(
+    first: np.ndarray,
+    second: np.ndarray,
+    third: np.ndarray,
+    units: np.ndarray,
+    signed: np.ndarray,
+    reach: float,
+) -> tuple[np.ndarray, float]:
+    """Varadhan and Roland's step from three iterates, and its length, where 1 is plain EM."""
+    with np.errstate(all="ignore"):
+        change, bend = second - first, third - 2 * second + first
+        length = np.linalg.norm(change / units) / np.linalg.norm(bend / units)
+        length = min(length, reach) if length > 1 else 1.0
+        leap = first + 2 * length * change + length**2 * bend
+        return np.where(signed, leap, np.maximum(leap, third / 100)), length

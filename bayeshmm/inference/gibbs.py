@@ -1,0 +1,76 @@
+"""Blocked Gibbs: all states by forward filtering and backward sampling, then all parameters."""
+
+from dataclasses import dataclass, replace
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from bayeshmm.inference.chains import BLOCK, Sampler, key_of
+from bayeshmm.kernels import exact
+from bayeshmm.model.batch import Batch
+from bayeshmm.model.conjugate import draw_together, xlogy
+from bayeshmm.model.joint import Joint
+from bayeshmm.model.pytree import Array, Values
+from bayeshmm.model.states import Drawn
+
+# The first sweep counts the data this much, so chains start twice as wide as the posterior.
+_DISPERSAL = 0.25
+
+
+def obstacles(joint: Joint) -> list[str]:
+    """The parameters that have no conjugate update."""
+    parts = [part for part in joint.parts if not part.closed_form]
+    return [parameter.name for part in parts for parameter in part.parameters if parameter.size]
+
+
+def sweep(
+    joint: Joint, batch: Batch, params: Values, key: Array, weight: Array
+) -> tuple[Values, Array]:
+    """New parameters, and the log-likelihood of the old ones."""
+    path_key, draw_key, accept_key, *keys = jax.random.split(key, 3 + len(joint.parts))
+    path, log_increments = exact.sample_states(path_key, joint.trellis(params, batch))
+    states = Drawn(path, batch.first, joint.num_states, path_key)
+    work = [x for x in zip(joint.parts, batch.inputs, keys, strict=True) if x[0].conjugate]
+    posteriors = [
+        part.posterior(params, inputs, replace(states, key=key), weight)
+        for part, inputs, key in work
+    ]
+    drawn = dict(params)
+    for (part, _, _), values in zip(work, draw_together(draw_key, posteriors), strict=True):
+        drawn |= part.prefixed(values)
+    drawn = joint.complete(drawn)
+    if joint.initial.is_stationary:
+        # The conjugate draw ignores the first states, so it is a Metropolis proposal.
+        starts = joint.initial.statistics(params, batch.inputs[1], states)
+        log_ratio = (xlogy(starts, drawn["initial"]) - xlogy(starts, params["initial"])).sum()
+        accept = jnp.log(jax.random.uniform(accept_key)) < log_ratio
+        for name in ("transition", "initial"):
+            drawn[name] = jnp.where(accept, drawn[name], params[name])
+    return drawn, log_increments.sum()
+
+
+@dataclass(frozen=True)
+class Gibbs(Sampler):
+    """The state of a chain is its packed parameters."""
+
+    name = "gibbs"
+    stats = ("lp",)
+
+    @staticmethod
+    @jax.jit
+    def block(
+        joint: Joint, batch: Batch, state: Array, words: Array, span: Array
+    ) -> tuple[Array, Array]:
+        begin, count, thin = span
+
+        def step(i: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            packed, rows = carry
+            params = joint.unpack(packed)
+            weight = jnp.where(begin + i == 0, _DISPERSAL, 1)
+            drawn, log_likelihood = sweep(joint, batch, params, key_of(words, begin + i), weight)
+            row = jnp.append(packed, log_likelihood + joint.log_prior(params))
+            return joint.pack(drawn), lax.dynamic_update_index_in_dim(rows, row, i // thin, 0)
+
+        rows = jnp.zeros((BLOCK, len(state) + 1))
+        return lax.fori_loop(jnp.int32(0), count * thin, step, (state, rows))

@@ -1,0 +1,22 @@
+"""Draws from the prior, by running the NumPyro model forward."""
+
+import threading
+
+import jax
+import numpy as np
+
+from bayeshmm.inference.chains import key_of, seed_words
+from bayeshmm.model.joint import Joint
+
+# NumPyro keeps its handlers on one stack for all threads.
+_TRACING = threading.Lock()
+
+
+def draw_prior(joint: Joint, count: int, seed: int) -> np.ndarray:
+    """Packed parameters, (count, packed)."""
+    keys = jax.random.split(key_of(seed_words(seed)), count)
+    with _TRACING:
+        packed = np.array(jax.jit(jax.vmap(joint.draw_prior))(keys))
+    if np.isnan(packed).any():
+        raise ValueError("A prior has almost no weight on the values that its parameter can take.")
+    return packed

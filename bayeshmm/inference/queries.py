@@ -1,0 +1,125 @@
+"""Evaluating a query at every draw, in memory that does not grow with their number."""
+
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from bayeshmm.data import Table
+from bayeshmm.inference.chains import key_of, seed_words
+from bayeshmm.inference.workers import Tick, Workers
+from bayeshmm.kernels import exact
+from bayeshmm.model.batch import Batch
+from bayeshmm.model.joint import Joint
+from bayeshmm.model.pytree import Array, Values
+
+_TASKS = 4  # fixed, so that sums do not depend on the number of cores
+_BLOCK_WORK = 10_000_000  # states times steps times draws in one compiled call
+
+
+class Answer(NamedTuple):
+    """What a query gives at one draw, sorted by how draws combine. Each may be any pytree."""
+
+    mean: Any = None  # averaged
+    log_mean: Any = None  # the log of the average of exp
+    each: Any = None  # kept for every draw, on a new first axis
+
+
+# (joint, batch, params, key, extra) -> Answer. A top-level function, so that it compiles once.
+Query = Callable[[Joint, Batch, Values, Array, Any], Answer]
+
+
+def over_draws(
+    query: Query, joint: Joint, batch: Batch, packed: np.ndarray, extra: Any = None, seed: int = 0
+) -> Answer:
+    """The combined answers at the draws (N, packed), each with a random key of its own."""
+    words = seed_words(seed)
+    if len(packed) == 1:
+        answer = jax.tree.map(np.asarray, _at_one(query, joint, batch, packed[0], words, extra))
+        return answer._replace(each=jax.tree.map(lambda x: x[None], answer.each))
+    size = int(np.clip(_BLOCK_WORK // (len(batch.first) * joint.num_states), 1, 64))
+    inputs = jax.device_put((joint, batch, extra))
+
+    def task(rows: np.ndarray, tick: Tick) -> Answer:
+        total, kept = None, []
+        for begin in range(rows[0], rows[-1] + 1, size):
+            count = min(size, rows[-1] + 1 - begin)
+            block = np.resize(packed[begin : begin + count], (size, packed.shape[1]))
+            answer = _at_many(query, *inputs, block, words, np.array([begin, count], np.int32))
+            answer = jax.tree.map(np.asarray, answer)
+            kept.append(jax.tree.map(lambda x, count=count: x[:count], answer.each))
+            total = answer if total is None else _add(np, total, answer)
+            tick(count)
+        assert total is not None
+        return total._replace(each=_joined(kept))
+
+    shares = np.array_split(np.arange(len(packed)), min(_TASKS, len(packed)))
+    with Workers() as workers:
+        answers = workers.map(task, shares, "Averaging over draws", len(shares[0]))
+    total = reduce(partial(_add, np), answers)
+    return Answer(
+        jax.tree.map(lambda x: x / len(packed), total.mean),
+        jax.tree.map(lambda x: x - np.log(len(packed)), total.log_mean),
+        _joined([answer.each for answer in answers]),
+    )
+
+
+def step_scores(joint: Joint, batch: Batch, params: Values, key: Array, extra: None) -> Answer:
+    """p(y_t | earlier y), for each step."""
+    return Answer(log_mean=exact.filter_states(joint.trellis(params, batch)).log_increments)
+
+
+def require_possible(joint: Joint, batch: Batch, table: Table, packed: np.ndarray) -> None:
+    """Raise ValueError at the first step that these parameters cannot produce."""
+    scores = over_draws(step_scores, joint, batch, packed[None]).log_mean[: table.num_steps]
+    for step in np.flatnonzero(~(scores > -np.inf))[:1]:
+        raise ValueError(
+            f"{table.where(int(step))}: the model cannot produce this observation"
+            f"{'' if table.known is None else ' and known state'} after those before it, so "
+            "the data are impossible. Look at the zeros in the initial, transition and emission "
+            "probabilities."
+        )
+
+
+@partial(jax.jit, static_argnums=0)
+def _at_one(
+    query: Query, joint: Joint, batch: Batch, packed: Array, words: Array, extra: Any
+) -> Answer:
+    return query(joint, batch, joint.unpack(packed), key_of(words), extra)
+
+
+@partial(jax.jit, static_argnums=0)
+def _at_many(
+    query: Query, joint: Joint, batch: Batch, extra: Any, packed: Array, words: Array, span: Array
+) -> Answer:
+    begin, count = span
+
+    @jax.jit
+    def at(i: Array) -> Answer:
+        return query(joint, batch, joint.unpack(packed[i]), key_of(words, begin + i), extra)
+
+    def step(i: Array, total: Answer) -> Answer:
+        answer = at(i)
+        each = jax.tree.map(lambda rows, x: rows.at[i].set(x), total.each, answer.each)
+        return _add(jnp, total, answer)._replace(each=each)
+
+    like = jax.eval_shape(at, count)
+    empty = Answer(
+        jax.tree.map(jnp.zeros_like, like.mean),
+        jax.tree.map(lambda x: jnp.full_like(x, -jnp.inf), like.log_mean),
+        jax.tree.map(lambda x: jnp.zeros((len(packed), *x.shape), x.dtype), like.each),
+    )
+    return lax.fori_loop(jnp.int32(0), count, step, empty)
+
+
+def _add(module: Any, a: Answer, b: Answer) -> Answer:
+    mean = jax.tree.map(module.add, a.mean, b.mean)
+    return Answer(mean, jax.tree.map(module.logaddexp, a.log_mean, b.log_mean))
+
+
+def _joined(pieces: list[Any]) -> Any:
+    return jax.tree.map(lambda *arrays: np.concatenate(arrays), *pieces)

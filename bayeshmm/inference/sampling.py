@@ -1,0 +1,182 @@
+"""From optima to trustworthy draws: choose a sampler, warm it up, and run until it has mixed.
+
+Every choice here follows from the draws and never from a clock, so a seed fixes the result.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from bayeshmm.inference import gibbs, modes, relabel
+from bayeshmm.inference.chains import Chain, Sampler, seed_words
+from bayeshmm.inference.convergence import MAX_R_HAT, Mixing, autocorrelation_time, mixing
+from bayeshmm.inference.gibbs import Gibbs
+from bayeshmm.inference.nuts import Nuts
+from bayeshmm.inference.optimum import Optimum
+from bayeshmm.inference.symmetry import Symmetry, renamed
+from bayeshmm.inference.workers import Workers
+from bayeshmm.model.batch import Batch
+from bayeshmm.model.joint import Joint
+
+SAMPLERS = ("auto", "nuts", "gibbs")
+_GIBBS_WARMUP = 100
+_TARGETS = (0.8, 0.95, 0.99)  # acceptance rates for NUTS, each tried if the last diverged
+# One leapfrog step costs about this many Gibbs sweeps.
+_LEAPFROG = 1.5
+# Work is counted in states times steps. This much takes about ten seconds of one core.
+_BUDGET = 1e9
+_OVERHEAD = 2000  # the work that an iteration costs on no data at all
+
+
+class Run(NamedTuple):
+    """Aligned draws (chain, draw, packed), and how they were made."""
+
+    sampler: str
+    packed: np.ndarray
+    stats: dict[str, np.ndarray]
+    thin: int
+    mixing: Mixing
+
+
+@dataclass
+class Sampling:
+    """One call of `fit_bayes`."""
+
+    joint: Joint
+    batch: Batch
+    symmetry: Symmetry
+    workers: Workers
+    optima: list[Optimum]
+    num_chains: int
+    num_samples: int
+    num_warmup: int | None
+    seed: int
+    _modes: list[modes.Mode] | None = None
+
+    def run(self, sampler: str) -> Run:
+        if sampler == "nuts" or gibbs.obstacles(self.joint):
+            nuts = Nuts(self.joint, self.batch)
+            return self._sample_nuts(nuts, *self._warm_nuts(nuts))
+        kernel = Gibbs(self.joint, self.batch)
+        chains, slowness = self._warm_gibbs(kernel)
+        # NUTS must save more than the seconds that it takes to compile.
+        if sampler == "auto" and slowness > 12 and slowness * self._work > 150_000:
+            nuts = Nuts(self.joint, self.batch)
+            warm, rows = self._warm_nuts(nuts)
+            regular = not nuts.stat(rows, "diverging").any()
+            if regular and _LEAPFROG * nuts.stat(rows, "n_steps").mean() < slowness:
+                run = self._sample_nuts(nuts, warm, rows)
+                if not run.stats["diverging"].any() and not self._needs_more(run):
+                    return run
+        most = self._affordable(1)
+        thin = int(min(np.ceil(slowness / 6), most))
+        if self.num_warmup is None and slowness > 4:
+            extra = min(int(25 * slowness), 250 * most) - _GIBBS_WARMUP
+            chains, _ = kernel.run(self.workers, chains, max(extra, 0), "Warming up (Gibbs)")
+        return self._sample(kernel, chains, thin, most)[1]
+
+    @property
+    def modes(self) -> list[modes.Mode]:
+        """The modes that hold real mass."""
+        if self._modes is None:
+            task = partial(modes.approximate, self.joint, self.batch)
+            found = self.workers.map(task, self.optima, "Weighing modes", 3 * self.joint.num_free)
+            self._modes = modes.with_real_mass(self.joint, self.symmetry, found)
+        return self._modes
+
+    @property
+    def num_modes(self) -> int:
+        return 1 if self._modes is None else len(self._modes)
+
+    @property
+    def _work(self) -> float:
+        """Of one sweep. The matrix product starts to tell at about 16 states."""
+        size = self.joint.num_states
+        return len(self.batch.first) * size * (1 + size / 32) + _OVERHEAD
+
+    def _affordable(self, sweeps: float) -> int:
+        """The most iterations a draw that the budget allows, if each costs `sweeps`."""
+        total = self._work * sweeps * self.num_chains * self.num_samples
+        return int(np.clip(4 * _BUDGET / total, 2, 128))
+
+    def _spread(self, starts: list) -> list:
+        """A start and a random stream for each chain."""
+        return [(starts[c % len(starts)], seed_words(self.seed, c)) for c in range(self.num_chains)]
+
+    def _warm_gibbs(self, kernel: Gibbs) -> tuple[list[Chain], float]:
+        """Warm chains, and how many sweeps they take to forget where they were."""
+        starts: list = self.optima if len(self.optima) == 1 else self.modes
+        chains = [Chain(words, 0, start.packed) for start, words in self._spread(starts)]
+        count = _GIBBS_WARMUP if self.num_warmup is None else self.num_warmup
+        chains, rows = kernel.run(self.workers, chains, count, "Warming up (Gibbs)")
+        if count < 20:
+            return chains, 1.0
+        packed = self._aligned(rows[:, count // 5 :, : -len(kernel.stats)])
+        return chains, autocorrelation_time(packed[..., self.joint.varies])
+
+    def _warm_nuts(self, nuts: Nuts) -> tuple[list[Chain], np.ndarray]:
+        chains = [nuts.start(mode, words) for mode, words in self._spread(self.modes)]
+        return nuts.warm_up(self.workers, chains, self.num_warmup, _TARGETS[0])
+
+    def _sample_nuts(self, nuts: Nuts, chains: list[Chain], rows: np.ndarray) -> Run:
+        """Sample, with smaller steps for as long as trajectories diverge."""
+        targets = list(_TARGETS[1:])
+        diverged = bool(nuts.stat(rows, "diverging").sum() > 0.02 * rows[..., 0].size)
+        while True:
+            if diverged:
+                chains, rows = nuts.tune(self.workers, chains, 100, targets.pop(0))
+            steps = nuts.stat(rows, "n_steps").mean() if rows.size else 10
+            most = min(self._affordable(_LEAPFROG * steps), 4)
+            chains, run = self._sample(nuts, chains, 1, most, stop_at_divergence=bool(targets))
+            diverged = bool(run.stats["diverging"].any())
+            if not diverged or not targets:
+                return run
+
+    def _sample(
+        self,
+        kernel: Sampler,
+        chains: list[Chain],
+        thin: int,
+        most: int,
+        stop_at_divergence: bool = False,
+    ) -> tuple[list[Chain], Run]:
+        """Draw; until the chains have mixed, run as long again and keep every other draw."""
+        label = f"Sampling ({'NUTS' if kernel.name == 'nuts' else 'Gibbs'})"
+        chains, rows = kernel.run(self.workers, chains, self.num_samples, label, thin)
+        run, stalls = self._assess(kernel, rows, thin), 0
+        while self._needs_more(run) and 2 * thin <= most and stalls < 2:
+            if stop_at_divergence and run.stats["diverging"].any():
+                break
+            chains, more = kernel.run(
+                self.workers, chains, self.num_samples, "Sampling longer", thin
+            )
+            pairs = np.concatenate([rows, more], 1).reshape(len(rows), -1, 2, rows.shape[2])
+            rows, thin = pairs[:, :, 1].copy(), 2 * thin
+            if "diverging" in kernel.stats:
+                column = kernel.stats.index("diverging") - len(kernel.stats)
+                rows[..., column] = pairs[..., column].max(2)
+            run = self._assess(kernel, rows, thin)
+            # Chains that sit in separate modes will not meet, however long they run.
+            stalls += bool(np.nanmax(run.mixing.r_hat) > 1.4)
+        return chains, run
+
+    def _assess(self, kernel: Sampler, rows: np.ndarray, thin: int) -> Run:
+        size = rows.shape[2] - len(kernel.stats)
+        stats = {name: rows[..., size + i].copy() for i, name in enumerate(kernel.stats)}
+        packed = self._aligned(rows[..., :size])
+        return Run(kernel.name, packed, stats, thin, mixing(packed[..., self.joint.varies]))
+
+    def _aligned(self, packed: np.ndarray) -> np.ndarray:
+        draws = self.joint.unpack(self.joint.tidied(packed.reshape(-1, packed.shape[2])))
+        pivot = self.joint.unpack(self.optima[0].packed)
+        orders = relabel.alignment(self.joint, self.symmetry, draws, pivot)
+        return self.joint.pack(renamed(self.joint, draws, orders)).reshape(packed.shape)
+
+    def _needs_more(self, run: Run) -> bool:
+        """Whether more iterations would help. They cannot make up for asking too few draws."""
+        r_hat, bulk, tail = run.mixing
+        total = self.num_chains * self.num_samples
+        scarce = np.minimum(bulk, tail) < 0.1 * total
+        return bool((scarce | ((r_hat > MAX_R_HAT) & (bulk < 0.5 * total) & (total >= 1000))).any())

@@ -1,0 +1,102 @@
+"""Running independent tasks side by side, with a progress bar and a prompt Ctrl-C."""
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
+from typing import Any, Self, TypeVar
+
+from bayeshmm.model.precision import double
+
+# A task calls this between pieces of work, with the amount done. It raises if the fit has stopped.
+Tick = Callable[[float], None]
+T = TypeVar("T")
+
+_QUIET_SECONDS = 1.5
+
+
+def no_tick(amount: float) -> None:
+    """The tick of a task that nobody watches."""
+
+
+def num_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class Workers:
+    """Threads over compiled functions, which release the interpreter lock, or a user's executor.
+
+    Tasks for an executor must be picklable, and hold NumPy arrays only.
+    """
+
+    def __init__(self, progress: bool = True, executor: Executor | None = None) -> None:
+        self._executor = executor
+        self._shown = progress and (sys.stderr.isatty() or "ipykernel" in sys.modules)
+        self._began = time.monotonic()
+        self._stopped = threading.Event()
+        self._threads = ThreadPoolExecutor(num_cores())
+        self._bar: Any = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._stopped.set()
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        if self._bar is not None:
+            self._bar.close()
+
+    def map(
+        self, task: Callable[[Any, Tick], T], items: Iterable, label: str, work: float = 1
+    ) -> list[T]:
+        """`task(item, tick)` for each item, in order. Each is expected to tick `work` in all."""
+        items = list(items)
+        done = [0.0] * len(items)
+
+        def submit(i: int) -> Future:
+            def tick(amount: float) -> None:
+                done[i] = min(done[i] + amount / work, 1)
+                if self._stopped.is_set():
+                    raise CancelledError
+
+            if self._executor is None:
+                return self._threads.submit(_run, task, items[i], tick)
+            return self._executor.submit(_run, task, items[i], no_tick)
+
+        futures = [submit(i) for i in range(len(items))]
+        try:
+            for i, future in enumerate(futures):
+                while not _finishes_soon(future):
+                    self._show(label, sum(done) / len(done))
+                done[i] = 1
+                self._show(label, sum(done) / len(done))
+            return [future.result() for future in futures]
+        finally:
+            for future in futures:
+                future.cancel()
+
+    def _show(self, label: str, fraction: float) -> None:
+        if not self._shown or time.monotonic() - self._began < _QUIET_SECONDS:
+            return
+        if self._bar is None:
+            from tqdm import tqdm
+
+            layout = "{desc:<22} {percentage:3.0f}%|{bar}| {elapsed}"
+            self._bar = tqdm(total=1, desc=label, bar_format=layout, leave=False)
+        self._bar.n = fraction
+        self._bar.set_description_str(label)
+
+
+@double
+def _run(task: Callable[[Any, Tick], T], item: Any, tick: Tick) -> T:
+    return task(item, tick)
+
+
+def _finishes_soon(future: Future) -> bool:
+    try:
+        future.result(timeout=0.2)
+    except TimeoutError:
+        return future.done()
+    return True
