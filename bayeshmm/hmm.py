@@ -1,0 +1,203 @@
+"""The hidden Markov model, and the ways to fit it."""
+
+from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from bayeshmm import comparison
+from bayeshmm.data import Table, as_table
+from bayeshmm.inference import estimators
+from bayeshmm.inference.prior import draw_prior
+from bayeshmm.inference.workers import Workers
+from bayeshmm.model.conjugate import Goal
+from bayeshmm.model.joint import Joint
+from bayeshmm.model.precision import double
+from bayeshmm.model.specification import Specification
+from bayeshmm.results.diagnostics import warn
+from bayeshmm.results.estimate import Estimate
+from bayeshmm.results.fit import Fit
+from bayeshmm.results.posterior import Posterior
+
+_complete = jax.jit(Joint.complete)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class HMM(Specification):
+    """A hidden Markov model. It is immutable: fitting returns a new object.
+
+    Args:
+        states: Their number, or their names.
+        emissions: One family for all columns that have no other role, or `{column: family}` for
+            channels that are independent given the state. A tuple of columns keys a vector.
+        transitions: The prior on the transition matrix.
+        initial: None for a free distribution with a flat Dirichlet prior, a NumPyro `Dirichlet`,
+            fixed probabilities, or "stationary".
+        order_by: The emission parameter by which states are numbered, smallest first. By default
+            the mean, or the spread where the means cannot be told apart.
+
+    >>> from bayeshmm import Categorical
+    >>> weather = HMM(["rainy", "sunny"], Categorical(["walk", "shop", "clean"])).with_params(
+    ...     initial=[0.6, 0.4],
+    ...     transition=[[0.7, 0.3], [0.4, 0.6]],
+    ...     probs=[[0.1, 0.4, 0.5], [0.6, 0.3, 0.1]],
+    ... )
+    >>> weather.decode(["walk", "shop", "clean"]).tolist()
+    ['sunny', 'rainy', 'rainy']
+    """
+
+    compare_estimators = comparison.compare_estimators
+
+    @double
+    def with_params(self, **values: Any) -> Fit:
+        """The model at known values of all its free parameters."""
+        joint = self.bind(None, values)
+        params = joint.start
+        if joint.initial.is_stationary:
+            params = jax.device_get(_complete(joint, params))
+            if not np.allclose(
+                values.get("initial", params["initial"]), params["initial"], atol=2e-3
+            ):
+                raise ValueError("initial follows from the transition matrix here; leave it out.")
+        return Fit(self, joint, joint.pack(params)[None, None], None)
+
+    def fit_ml(
+        self,
+        data: Any,
+        *,
+        restarts: int | None = None,
+        init: Mapping[str, Any] | Fit | None = None,
+        max_iter: int = 5000,
+        tol: float = 1e-7,
+        seed: int = 0,
+        progress: bool = True,
+        executor: Executor | None = None,
+    ) -> Estimate:
+        """Maximum likelihood, with no prior: by Baum-Welch, or else by gradient ascent.
+
+        Args:
+            restarts: The number of starts. By default 12 to 30, or 1 with `init`.
+            init: Start values, or a fit to start from. The result keeps its labels.
+            max_iter: The most iterations for one start.
+            tol: A start has converged once further iterations gain less log-likelihood than this.
+            progress: Whether slow work shows a bar on a terminal or in a notebook.
+            executor: Where to run the starts; by default on threads.
+        """
+        return self._estimate("ml", data, restarts, init, max_iter, tol, seed, progress, executor)
+
+    def fit_map(
+        self,
+        data: Any,
+        *,
+        restarts: int | None = None,
+        init: Mapping[str, Any] | Fit | None = None,
+        max_iter: int = 5000,
+        tol: float = 1e-7,
+        seed: int = 0,
+        progress: bool = True,
+        executor: Executor | None = None,
+    ) -> Estimate:
+        """The mode of the posterior density over the reported parameters. Arguments as `fit_ml`."""
+        return self._estimate("map", data, restarts, init, max_iter, tol, seed, progress, executor)
+
+    @double
+    def fit_bayes(
+        self,
+        data: Any,
+        *,
+        sampler: str = "auto",
+        num_chains: int = 4,
+        num_samples: int = 1000,
+        num_warmup: int | None = None,
+        seed: int = 0,
+        progress: bool = True,
+        executor: Executor | None = None,
+    ) -> Posterior:
+        """Draws from the posterior, with states labelled alike in all of them.
+
+        Chains that mix slowly are run longer and thinned to `num_samples` draws each.
+
+        Args:
+            sampler: "gibbs" for conjugate models, "nuts" for any, or "auto" for the faster.
+            num_warmup: Iterations to discard. By default as many as the chains need.
+            executor: Where to run the chains; by default on threads.
+        """
+        table = as_table(data)
+        with Workers(progress, executor) as workers:
+            joint, run, labelled, num_modes = estimators.sample(
+                self,
+                table,
+                workers,
+                sampler=sampler,
+                num_chains=num_chains,
+                num_samples=num_samples,
+                num_warmup=num_warmup,
+                seed=seed,
+            )
+        made = (run.sampler, run.stats, run.thin, num_modes, run.mixing, labelled)
+        posterior = Posterior(self, joint, run.packed, _used(joint, table), *made)
+        warn(posterior.problems, stacklevel=3)
+        return posterior
+
+    @double
+    def sample_prior(self, data: Any, *, num_samples: int = 1000, seed: int = 0) -> Fit:
+        """Draws from the prior, whose `simulate` is the prior predictive distribution.
+
+        The data only set the columns and the scale of default priors.
+        """
+        table = as_table(data)
+        joint = self.bind(table)
+        packed = draw_prior(joint, estimators.require_count("num_samples", num_samples), seed)
+        return Fit(self, joint, packed[None], _used(joint, table))
+
+    @double
+    def numpyro_model(self, data: Any) -> Callable[..., None]:
+        """The generative model that NUTS samples, as a NumPyro model of no arguments.
+
+        Each free parameter is a site, and the states are summed out in a factor "log_likelihood".
+        Called with `observed=False` it simulates the sites "state" and "observed" instead.
+        """
+        table = as_table(data)
+        joint = self.bind(table)
+        return joint.numpyro_model(joint.read(table))
+
+    @double
+    def _estimate(
+        self,
+        goal: Goal,
+        data: Any,
+        restarts: int | None,
+        init: Mapping[str, Any] | Fit | None,
+        max_iter: int,
+        tol: float,
+        seed: int,
+        progress: bool,
+        executor: Executor | None,
+    ) -> Estimate:
+        table = as_table(data)
+        if not isinstance(init, Mapping | Fit | None):
+            raise ValueError(f"init must be a dict of parameter values or a fit, got {init!r}.")
+        with Workers(progress, executor) as workers:
+            joint, best, labelled = estimators.estimate(
+                self,
+                table,
+                goal,
+                workers,
+                restarts=restarts,
+                init=init.joint.unpack(init.centre) if isinstance(init, Fit) else init,
+                max_iter=max_iter,
+                tol=tol,
+                seed=seed,
+            )
+        made = (goal, best.log_likelihood, bool(best.converged), best.iterations, labelled)
+        estimate = Estimate(self, joint, best.packed[None, None], _used(joint, table), *made)
+        warn(estimate.problems, stacklevel=4)
+        return estimate
+
+
+def _used(joint: Joint, table: Table) -> Table:
+    """A fit keeps no column that its model does not read."""
+    return table.select(joint.columns_used(table))

@@ -1,0 +1,1 @@
+"""Fits, and everything that users ask of them."""

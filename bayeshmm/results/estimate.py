@@ -1,0 +1,104 @@
+"""Point estimates: ML and MAP."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from bayeshmm.inference import relabel
+from bayeshmm.inference.estimators import Labelled
+from bayeshmm.inference.symmetry import Symmetry
+from bayeshmm.inference.uncertainty import standard_errors
+from bayeshmm.model.conjugate import Goal
+from bayeshmm.model.precision import double
+from bayeshmm.results.base import Fitted
+from bayeshmm.results.diagnostics import state_problems
+from bayeshmm.results.fit import Fit
+from bayeshmm.results.labels import entry_names
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Estimate(Fit):
+    """A fit by maximum likelihood or maximum a posteriori.
+
+    Attributes:
+        method: "ml" or "map".
+        log_likelihood: log p(data, known states) at the estimate, with no prior.
+        converged: Whether the optimiser stopped because it gained no more, not at `max_iter`.
+        iterations: The EM or L-BFGS steps of the winning start.
+    """
+
+    method: Goal
+    log_likelihood: float
+    converged: bool
+    iterations: int
+    labelled: Labelled
+
+    @property
+    def num_params(self) -> int:
+        """The number of free parameters."""
+        return self.joint.num_free
+
+    @property
+    def num_observations(self) -> int:
+        """The number of steps at which anything was observed."""
+        return int(self.joint.observed_steps(self.prepare(None).batch).sum())
+
+    @property
+    def aic(self) -> float:
+        return 2 * self.num_params - 2 * self.log_likelihood
+
+    @property
+    def bic(self) -> float:
+        return float(np.log(self.num_observations)) * self.num_params - 2 * self.log_likelihood
+
+    @property
+    def priors(self) -> list[str]:
+        if self.method == "ml":
+            return [p.describe() or "" for p in self.joint.parameters if p.space is None]
+        return [line for part in self.joint.aimed(self.method).parts for line in part.describe()]
+
+    @property
+    def problems(self) -> list[str]:
+        """What the fit warned of."""
+        stopped = (
+            f"The fit did not converge within max_iter={self.iterations} iterations. Raise "
+            "max_iter, or continue with init=fit."
+        )
+        return [stopped] * (not self.converged) + state_problems(self.states, self.labelled)
+
+    def summary(self) -> pd.DataFrame:
+        """Each estimate with its standard error, from the curvature of the objective.
+
+        The note is "boundary" for an estimate at the edge of its range, where a standard error
+        means nothing and is shown as 0, and "not identified" where the objective is flat.
+        """
+        errors, notes = self._errors
+        columns = {"estimate": self.centre, "se": errors, "note": notes}
+        varies = self.joint.varies
+        return pd.DataFrame({k: v[varies] for k, v in columns.items()}, entry_names(self.joint))
+
+    @double
+    def aligned_to(self, other: Fitted) -> Self:
+        """This estimate with its states labelled as those of another fit of the model are."""
+        joint = self.joint
+        symmetry = Symmetry.of(joint, self.prepare(None).batch)
+        pivot = other.joint.unpack(other.centre)
+        order = relabel.matching(joint, symmetry, joint.unpack(self.centre), pivot)
+        labelled = Labelled(self.labelled.occupancy[order])
+        return replace(self, packed=relabel.in_order(joint, self.packed, order), labelled=labelled)
+
+    @property
+    def title(self) -> str:
+        return (
+            f"{self.method.upper()} estimate, {len(self.states)} states: log-likelihood "
+            f"{self.log_likelihood:.4f}, AIC {self.aic:.2f}, BIC {self.bic:.2f}"
+            f"{'' if self.converged else ' (not converged)'}"
+        )
+
+    @cached_property
+    @double
+    def _errors(self) -> tuple[np.ndarray, np.ndarray]:
+        return standard_errors(self.joint.aimed(self.method), self.prepare(None).batch, self.centre)

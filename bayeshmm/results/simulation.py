@@ -1,0 +1,74 @@
+"""New data from a fit."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayeshmm.data import Data, Table, as_table
+from bayeshmm.inference.chains import seed_words
+from bayeshmm.inference.estimators import require_count
+from bayeshmm.inference.queries import Answer, over_draws
+from bayeshmm.model.batch import Batch
+from bayeshmm.model.joint import Joint
+from bayeshmm.model.precision import double
+from bayeshmm.model.pytree import Array, Values
+from bayeshmm.results.base import Fitted
+from bayeshmm.results.decoding import state_names
+
+
+@double
+def simulate(fit: Fitted, steps: Any, covariates: Any = None, *, seed: int = 0) -> pd.DataFrame:
+    """New data and their states, from one draw of the parameters picked at random.
+
+    Args:
+        steps: The length of one sequence, or a list of lengths for several.
+        covariates: A row for each step, if the model reads any.
+
+    Returns:
+        The model's columns ("y" for unnamed data), "state", and "sequence" if there are several.
+    """
+    several = np.ndim(steps) > 0
+    lengths = [require_count("steps", n) for n in (steps if several else [steps])]
+    frame = pd.DataFrame(index=pd.RangeIndex(sum(lengths)))
+    if covariates is not None:
+        given = as_table(covariates)
+        if given.num_steps != len(frame):
+            raise ValueError(f"covariates needs {len(frame)} rows, got {given.num_steps}.")
+        frame = pd.DataFrame(given.columns)
+    sequence = np.repeat(np.arange(len(lengths)), lengths)
+    table = as_table(Data(unobserved(fit.joint, frame), sequence=sequence if several else None))
+    packed = fit.flat[np.random.default_rng(seed_words(seed)).integers(len(fit.flat))]
+    path, values = over_draws(
+        simulated, fit.joint, fit.joint.read(table), packed[None], seed=seed
+    ).each
+    columns = observations(fit.joint, [y[0] for y in values], table)
+    extras = {"state": state_names(fit, path[0, : len(frame)])} | (
+        {"sequence": sequence} if several else {}
+    )
+    for name in extras.keys() & (columns.keys() | set(frame)):
+        extras[f"simulated_{name}"] = extras.pop(name)
+    return pd.DataFrame(columns | {c: frame[c] for c in frame if c not in columns} | extras)
+
+
+def unobserved(joint: Joint, frame: pd.DataFrame) -> pd.DataFrame:
+    """`frame` with the model's own columns added, wholly missing."""
+    frame = frame.copy()
+    for channel in joint.channels:
+        for column in channel.columns:
+            frame[column] = np.nan
+    return frame
+
+
+def observations(joint: Joint, values: list[np.ndarray], table: Table) -> dict:
+    """Each channel's simulated array as the user's columns, without the padding."""
+    columns: dict = {}
+    for channel, y in zip(joint.channels, values, strict=True):
+        by_column = np.array(y[: table.num_steps]).reshape(table.num_steps, -1).T
+        columns |= dict(zip(channel.columns, map(channel.family.write, by_column), strict=True))
+    return columns
+
+
+def simulated(joint: Joint, batch: Batch, params: Values, key: Array, extra: None) -> Answer:
+    """The query for a path and each channel's observations."""
+    return Answer(each=joint.simulate(key, params, batch))

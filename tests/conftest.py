@@ -1,0 +1,24 @@
+import json
+import os
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+os.environ.setdefault("MPLBACKEND", "Agg")
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.fixture(scope="session")
+def reference():
+    """Loads a public data set as (frame, {case id: case}), or skips the test if there is none."""
+    folder = Path(os.environ.get("BAYESHMM_REFERENCE", ROOT.parent / "shared" / "reference"))
+
+    def load(name):
+        if not (folder / name).is_dir():
+            pytest.skip(f"no reference data in {folder}; set BAYESHMM_REFERENCE")
+        cases = json.loads((folder / name / "expected.json").read_text())["cases"]
+        return pd.read_csv(folder / name / "data.csv"), {case["id"]: case for case in cases}
+
+    return load
