@@ -121,6 +121,15 @@ class Family:
         """log p(y_t | state k), (T, K); 0 where nothing is seen."""
         return self.over_seen(self.log_prob(observed["y"][:, None], **values), observed)
 
+    def cdf_bounds(self, values: Values, observed: Observed) -> tuple[Array, Array]:
+        """P(Y < y_t | state k) and P(Y <= y_t | state k), (T, K) or (T, K, D), for residuals.
+
+        They differ where y has mass of its own. Entries that were not seen mean nothing.
+        """
+        y = observed["y"][:, None]
+        upto = self.cdf(y, **values)
+        return (self.cdf(y - 1, **values) if self.support.is_discrete else upto), upto
+
     def sample(self, key: Array, values: Values, observed: Observed) -> Array:
         """One observation a step, given `values` (T, ...) along a path."""
         return self.distribution(**values).sample(key)
