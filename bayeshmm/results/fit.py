@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from bayeshmm.results import decoding, simulation
+from bayeshmm.results import decoding, forecast, residuals, simulation
 from bayeshmm.results.derived import Derived
 from bayeshmm.results.labels import entry_names
 from bayeshmm.results.presentation import Presented
@@ -24,6 +24,8 @@ class Fit(Derived, Presented):
     smooth = decoding.smooth
     decode = decoding.decode
     simulate = simulation.simulate
+    forecast = forecast.forecast
+    residuals = residuals.residuals
 
     @property
     def priors(self) -> list[str]:

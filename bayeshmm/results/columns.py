@@ -1,0 +1,68 @@
+"""The roles of a fit's columns, for the queries that simulate or extend data."""
+
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import numpy as np
+from numpyro.distributions import constraints
+
+from bayeshmm.model.emissions.categorical import Categorical
+from bayeshmm.model.emissions.family import Family
+from bayeshmm.model.joint import Joint
+from bayeshmm.results.base import Fitted
+
+
+def observed_columns(joint: Joint) -> dict[Hashable, Family]:
+    """The family of each column that the model explains."""
+    return {column: channel.family for channel in joint.channels for column in channel.columns}
+
+
+def input_columns(joint: Joint) -> tuple:
+    """The covariates and groups: the columns that the model reads and does not explain."""
+    own = observed_columns(joint)
+    return tuple(c for c in dict.fromkeys(joint.channels[0].others) if c not in own)
+
+
+def group_columns(fit: Fitted) -> set:
+    """The columns by which parameters are pooled. A sequence stays in its group."""
+    arguments = [a for family in fit.model.families.values() for a in family.arguments.values()]
+    groups = {getattr(argument, "by", None) for argument in arguments}
+    return (groups | {getattr(fit.model.transitions, "pooled_by", None)}) - {None}
+
+
+def lags_of(family: Family) -> int:
+    """How many earlier rows an observation depends on."""
+    return getattr(family, "lags", 0)
+
+
+def symbols_of(family: Family) -> tuple | None:
+    """The labels that a categorical family's codes stand for."""
+    return family.categories if isinstance(family, Categorical) else None
+
+
+def is_angle(family: Family) -> bool:
+    return family.support is constraints.circular
+
+
+def by_column(joint: Joint, values: Iterable[np.ndarray], ndim: int = 1) -> dict[Hashable, Any]:
+    """Each channel's array, with `ndim` axes before any of columns, as one array a column."""
+    columns: dict = {}
+    for channel, y in zip(joint.channels, values, strict=True):
+        y = np.reshape(y, (*np.shape(y)[:ndim], -1))
+        columns |= dict(zip(channel.columns, np.moveaxis(y, -1, 0), strict=True))
+    return columns
+
+
+def variable_names(labels: Iterable[Hashable], taken: Iterable[str] = ()) -> dict[Hashable, str]:
+    """Distinct names that xarray accepts: text with no "/", and none of those `taken`."""
+    labels, used = list(labels), set(taken)
+    names = {x: x for x in labels if isinstance(x, str) and x and "/" not in x and x not in used}
+    used |= set(names)
+    for label in labels:
+        if label not in names:
+            name = str(label).replace("/", "_") or "_"
+            while name in used:
+                name += "_"
+            used.add(name)
+            names[label] = name  # type: ignore[index]
+    return {label: names[label] for label in labels}  # type: ignore[index]

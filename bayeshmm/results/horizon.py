@@ -1,0 +1,107 @@
+"""The steps that a forecast simulates: the end of each sequence, and the future after it."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayeshmm.data import Data, Table, as_table, column, grid
+from bayeshmm.results.base import Fitted
+from bayeshmm.results.columns import group_columns, input_columns, lags_of
+
+
+def anchors(fit: Fitted, past: Table) -> np.ndarray:
+    """For each sequence, the last step that ends a full set of lags, or else its first step.
+
+    Simulation starts there, so that it fills any later gaps on its way to the future.
+    """
+    usable = np.ones(past.num_steps, bool)
+    position, steps = grid.positions(past.lengths), np.arange(past.num_steps)
+    for channel in fit.joint.channels:
+        if lags := lags_of(channel.family):
+            gaps = np.any([np.isnan(past.numbers(c)) for c in channel.find(past)], 0)
+            since_gap = steps - np.maximum.accumulate(np.where(gaps, steps, -1))
+            usable &= np.minimum(since_gap, position + 1) >= lags
+    return np.maximum.reduceat(np.where(usable | (position == 0), steps, 0), past.starts)
+
+
+def horizon(
+    fit: Fitted, past: Table, begin: np.ndarray, future: list[pd.Index], covariates: Any
+) -> Table:
+    """Each sequence from its step in `begin`, and then its future steps, which are the rows."""
+    steps, ends = len(future[0]), past.starts + past.lengths
+    lengths = ends - begin + steps
+    source = np.repeat(begin, lengths) + grid.positions(lengths)
+    is_future = source >= np.repeat(ends, lengths)
+    source[is_future] = past.num_steps + np.arange(steps * len(ends))
+    coming = _future_inputs(fit, past, steps, covariates)
+
+    def extended(earlier: np.ndarray, later: np.ndarray | None = None) -> np.ndarray:
+        if later is None:
+            return column.take(earlier, np.where(is_future, -1, source))
+        return column.join([earlier, later])[source]
+
+    used = past.select(fit.joint.columns_used(past))
+    return replace(
+        used,
+        columns={name: extended(values, coming.get(name)) for name, values in used.columns.items()},
+        lengths=lengths,
+        past=lengths - steps,
+        known=None if past.known is None else extended(past.known),
+        row_steps=np.flatnonzero(is_future),
+        row_labels=future[0].append(future[1:]),
+        part_lengths=None,
+        step_times=None,
+    )
+
+
+def _future_inputs(fit: Fitted, past: Table, steps: int, covariates: Any) -> dict:
+    """The covariates and groups of the future steps, sequence by sequence."""
+    inputs = [c for c in input_columns(fit.joint) if c != past.sequence_column]
+    last = np.repeat(past.starts + past.lengths - 1, steps)
+    coming = {c: past.columns[c][last] for c in inputs if c in group_columns(fit)}
+    needed = [c for c in inputs if c not in coming]
+    if covariates is None:
+        if needed:
+            raise ValueError(
+                f"The model reads the covariates {needed}, so a forecast needs their future "
+                f"values. Pass covariates= with {steps} row(s), one for each step ahead."
+            )
+        return coming
+    if not needed:
+        raise ValueError("The model reads no covariates, so leave out covariates=.")
+    table = as_table(covariates)
+    if len(table.names) == 1 and past.sequence_column in table.columns:
+        table = as_table(Data(table.columns, sequence=past.sequence_column))
+    if not table.named and len(table.columns) == len(needed):
+        table = replace(table, columns=dict(zip(needed, table.columns.values(), strict=True)))
+    rows = _future_rows(table, past, steps)
+    for name, values in table.select(needed).columns.items():
+        for row in rows[pd.isna(values[rows])][:1]:
+            raise ValueError(
+                f"covariates, {table.where(int(row), name)}: the value is missing, and a "
+                "forecast needs every future covariate. Fill it in."
+            )
+        coming[name] = values[rows]
+    return coming
+
+
+def _future_rows(table: Table, past: Table, steps: int) -> np.ndarray:
+    """The step of the covariates that goes with each future step of each sequence."""
+    count = len(past.names)
+    if table.labelled and past.labelled:
+        position = {name: i for i, name in enumerate(table.names)}
+        if absent := [name for name in past.names if name not in position]:
+            raise ValueError(f"covariates has no rows for the sequences {column.show_all(absent)}.")
+        match = np.array([position[name] for name in past.names])
+    else:
+        match = np.arange(count) if len(table.names) == count else np.zeros(count, int)
+    fits = (table.labelled and past.labelled) or len(table.names) in (1, count)
+    if not fits or (table.lengths[match] != steps).any():
+        several = f", for all {count} sequences alike or for each of them" * (count > 1)
+        raise ValueError(
+            f"covariates needs {steps} row(s), one for each step ahead{several}; "
+            f"got {table.describe()}."
+        )
+    return (table.starts[match][:, None] + np.arange(steps)).ravel()
