@@ -1,5 +1,6 @@
 """Conjugate priors. Each states its update once; EM takes the mode and Gibbs a draw."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
@@ -67,17 +68,28 @@ class Conjugate(ABC):
 
 def draw_together(key: Array, posteriors: list[Conjugate]) -> list[Values]:
     """A draw from each, with one call of each generator, since every call is slow to compile."""
-    shapes, normal_shapes = zip(*(posterior.noise() for posterior in posteriors), strict=True)
     gamma_key, normal_key = jax.random.split(key)
+    shapes, size = joined_noise(posteriors)
+    log_gamma, normal = jax.random.loggamma(gamma_key, shapes), jax.random.normal(normal_key, size)
+    return draw_each(posteriors, log_gamma, normal)
+
+
+def joined_noise(posteriors: list[Conjugate]) -> tuple[Array, tuple[int, ...]]:
+    """The `noise` of each, flat and end to end."""
+    shapes, sizes = zip(*(posterior.noise() for posterior in posteriors), strict=True)
+    return jnp.concatenate([jnp.ravel(s) for s in shapes]), (sum(map(math.prod, sizes)),)
+
+
+def draw_each(posteriors: list[Conjugate], log_gamma: Array, normal: Array) -> list[Values]:
+    """A draw from each, given the random numbers that `joined_noise` asked for."""
+    shapes, sizes = zip(*(posterior.noise() for posterior in posteriors), strict=True)
 
     def split(flat: Array, shapes: Any) -> list[Array]:
-        pieces = jnp.split(flat, np.cumsum([np.prod(shape, dtype=int) for shape in shapes])[:-1])
+        pieces = jnp.split(flat, np.cumsum([math.prod(shape) for shape in shapes])[:-1])
         return [piece.reshape(shape) for piece, shape in zip(pieces, shapes, strict=True)]
 
-    log_gamma = jax.random.loggamma(gamma_key, jnp.concatenate([jnp.ravel(s) for s in shapes]))
-    normal = jax.random.normal(normal_key, (sum(np.prod(s, dtype=int) for s in normal_shapes),))
     gammas = split(log_gamma, [jnp.shape(shape) for shape in shapes])
-    noise = zip(gammas, split(normal, normal_shapes), strict=True)
+    noise = zip(gammas, split(normal, sizes), strict=True)
     return [posterior.draw(*own) for posterior, own in zip(posteriors, noise, strict=True)]
 
 

@@ -1,12 +1,12 @@
 """NumPyro distributions as priors: kept by name, and cut to a parameter's support."""
 
 import inspect
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpyro.distributions import Distribution, constraints, transforms
+from numpyro.distributions import Distribution, constraints, directional, transforms
 
 from bayeshmm.model.pytree import Array, pytree, static
 
@@ -59,7 +59,8 @@ class Stored:
         arguments = jax.tree.map(
             lambda x: x.build() if is_stored(x) else x, self.arguments, is_leaf=is_stored
         )
-        return self.kind(**arguments, **dict(self.settings))
+        kind = VonMises if self.kind is directional.VonMises else self.kind
+        return kind(**arguments, **dict(self.settings))
 
     def __str__(self) -> str:
         return f"{self.kind.__name__}({describe(**self.arguments)})"
@@ -89,6 +90,18 @@ def show(value: Any) -> str:
 def describe(**arguments: Any) -> str:
     """Keyword arguments in brief."""
     return ", ".join(f"{name}={show(value)}" for name, value in arguments.items())
+
+
+class VonMises(directional.VonMises):
+    """NumPyro's, for angles of any number of turns. A concentration of 0 makes it uniform."""
+
+    arg_constraints: ClassVar = {"loc": constraints.real, "concentration": constraints.nonnegative}
+    support = constraints.real
+
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        # NumPyro's sampler divides by the concentration.
+        concentration = jnp.maximum(self.concentration, 1e-12)
+        return directional.VonMises(self.loc, concentration).sample(key, sample_shape)
 
 
 class Restricted(Distribution):

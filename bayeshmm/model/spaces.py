@@ -13,6 +13,22 @@ from bayeshmm.model.pytree import Array, pytree, static
 Shape = tuple[int, ...]
 
 
+class _Angle(constraints.Constraint):
+    """Radians, where whole turns make no difference."""
+
+    def __call__(self, x: Array) -> Array:
+        return constraints.real(x)
+
+    def feasible_like(self, prototype: Array) -> Array:
+        return jnp.zeros_like(prototype)
+
+    def tree_flatten(self) -> tuple:
+        return (), ((), {})
+
+
+angle = _Angle()
+
+
 class Space(ABC):
     """The set of values of one parameter array."""
 
@@ -100,6 +116,39 @@ class Bounded(Space):
         if self.high is None:
             return np.log(np.maximum(value - self.low, 1e-300))
         return value
+
+
+@pytree
+class Circular(Space):
+    """Angles. The coordinate is the angle itself, so nothing jumps at ±pi.
+
+    A periodic density is improper on the line, and a chain would drift over ever more turns. So in
+    place of a Jacobian there is a window whose copies a turn apart add up to a constant: it keeps
+    chains within about a turn of zero, and leaves the distribution on the circle exact.
+    """
+
+    def constrain(self, free: Array, shape: Shape) -> tuple[Array, Array]:
+        log_window = jax.nn.log_sigmoid(np.pi + free) + jax.nn.log_sigmoid(np.pi - free)
+        return free.reshape(shape), log_window.sum()
+
+    def unconstrain(self, value: Array) -> Array:
+        return value.ravel()
+
+    def embed(self, value: np.ndarray) -> np.ndarray:
+        return np.stack([np.cos(value), np.sin(value)], -1)
+
+    def average(self, draws: np.ndarray) -> np.ndarray:
+        return circular_mean(draws)
+
+
+def circular_mean(angles: np.ndarray) -> np.ndarray:
+    """The mean direction over the first axis, between -pi and pi."""
+    return np.arctan2(np.sin(angles).sum(0), np.cos(angles).sum(0))
+
+
+def unwrapped(angles: np.ndarray) -> np.ndarray:
+    """The same directions, each within half a turn of their mean over the first axis."""
+    return angles - 2 * np.pi * np.round((angles - circular_mean(angles)) / (2 * np.pi))
 
 
 @pytree
@@ -203,6 +252,8 @@ def space_of(
         return Simplex.of(np.ones(shape, bool))
     if isinstance(constraint, type(constraints.positive_definite)):
         return Covariance(np.sqrt(np.diagonal(centre, axis1=-2, axis2=-1)))
+    if isinstance(constraint, _Angle):
+        return Circular()
     (low, high), (prior_low, prior_high) = bounds(constraint), bounds(within)
     low, high = np.maximum(low, prior_low), np.minimum(high, prior_high)
     if (low >= high).any():

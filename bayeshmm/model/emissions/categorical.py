@@ -12,7 +12,7 @@ from numpyro.distributions import constraints
 from bayeshmm.data import Table
 from bayeshmm.kernels.trellis import safe_log
 from bayeshmm.model.conjugate import Beta, Dirichlet
-from bayeshmm.model.emissions.family import Columns, Family, Observed
+from bayeshmm.model.emissions.family import Columns, Family, Observed, require_one_column
 from bayeshmm.model.initial import dirichlet_for
 from bayeshmm.model.parameter import Axes, Slot, distinct_labels
 from bayeshmm.model.pytree import Array, Values
@@ -47,10 +47,7 @@ class Categorical(Family):
         return jnp.where(jnp.arange(probs.shape[-1]) <= y[..., None], probs, 0).sum(-1)
 
     def resolve(self, table: Table | None, columns: Columns, values: Values) -> Self:
-        if len(columns) > 1:
-            raise ValueError(
-                f"Categorical takes one column, got {list(columns)}. Give each its own."
-            )
+        require_one_column(self, columns)
         if self.categories is not None:
             return self
         if "probs" in values and table is None:

@@ -222,9 +222,13 @@ class Family:
             for step in np.flatnonzero(seen & ~np.asarray(self.support(y)))[:1]:
                 raise ValueError(
                     f"{table.where(int(step), column)}: {type(self).__name__} needs "
-                    f"{_show_support(self.support)}, got {y[step]:g}. {self.advice(y[step])}"
+                    f"{self.requirement()}, got {y[step]:g}. {self.advice(y[step])}"
                 )
         return y, seen
+
+    def requirement(self) -> str:
+        """The support in words, for an error message."""
+        return _show_support(self.support)
 
     def advice(self, value: float) -> str:
         """What to do about a value outside the support."""
@@ -235,6 +239,13 @@ def seen_values(observed: Observed) -> list[np.ndarray]:
     """The values that were seen in each column."""
     y, seen = (np.reshape(observed[key], (len(observed[key]), -1)).T for key in ("y", "seen"))
     return [values if mask.all() else values[mask] for values, mask in zip(y, seen, strict=True)]
+
+
+def require_one_column(family: Family, columns: Columns) -> None:
+    if len(columns) > 1:
+        raise ValueError(
+            f"{type(family).__name__} takes one column, got {list(columns)}. Give each its own."
+        )
 
 
 def scales_of(observed: Observed) -> Scale:

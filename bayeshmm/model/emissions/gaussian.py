@@ -142,9 +142,13 @@ def root_inverse_gamma(shape: Array, scale: Array) -> dist.Distribution:
     return dist.TransformedDistribution(dist.InverseGamma(shape, scale), root)
 
 
-def scale_prior(within: float) -> dist.Distribution:
-    """A weak prior for a spread of about `within` that has no conjugate one."""
-    return dist.LogNormal(np.log(within), 1.0)
+def scale_prior(within: float, least: float | None = None) -> dist.Distribution:
+    """A weak prior with mean `within` for a spread that has no conjugate one.
+
+    It vanishes quickly below `least`, so that a run of one repeated value cannot collapse a state.
+    """
+    least = within / 2 if least is None else least
+    return dist.InverseGamma(1 + least / within, least)
 
 
 class Gaussian(Family):

@@ -1,0 +1,166 @@
+"""Extra zeros on top of another family."""
+
+from dataclasses import replace
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from numpyro.distributions import constraints
+
+from bayeshmm.data import Table
+from bayeshmm.kernels.trellis import safe_log
+from bayeshmm.model.conjugate import Conjugate
+from bayeshmm.model.emissions.categorical import beta_for
+from bayeshmm.model.emissions.family import Columns, Family, Observed, require_one_column
+from bayeshmm.model.parameter import Axes, Slot
+from bayeshmm.model.product import Product
+from bayeshmm.model.pytree import Array, Values
+from bayeshmm.model.spaces import bounds
+from bayeshmm.model.states import Drawn, States
+
+
+class ZeroInflated(Family):
+    """Exactly 0 with probability `gate`, and otherwise a value from `family`.
+
+    A family of counts adds zeros of its own; under a continuous one `gate` is all of them. The
+    parameters are those of `family`, with the priors or values given to it, and `gate`.
+
+    >>> from bayeshmm import Poisson
+    >>> ZeroInflated(Poisson(), gate=0.1)
+    ZeroInflated(family=Poisson(), gate=0.1)
+    """
+
+    def __init__(self, family: Family, gate: Any = None) -> None:
+        if not isinstance(family, Family) or not _can_inflate(family):
+            raise ValueError(
+                "ZeroInflated takes a family of counts or of positive numbers, such as Poisson() "
+                f"or Gamma(), got {family!r}."
+            )
+        self.family = family.changed(arguments={})
+        super().__init__(gate=gate)
+        self.arguments = family.arguments | self.arguments
+
+    @property
+    def parameters(self) -> dict[str, constraints.Constraint]:  # type: ignore[override]
+        return self.family.parameters | {"gate": constraints.unit_interval}
+
+    @property
+    def support(self) -> constraints.Constraint:  # type: ignore[override]
+        counts = self.family.support.is_discrete
+        return constraints.nonnegative_integer if counts else constraints.nonnegative
+
+    def resolve(self, table: Table | None, columns: Columns, values: Values) -> Self:
+        require_one_column(self, columns)
+        family = self._with_arguments.resolve(table, columns, _rest(values))
+        return self.changed(family=family.changed(arguments={}))
+
+    def covariates(self) -> Columns:
+        return self.family.covariates()
+
+    def axes(self, name: str, columns: Columns) -> Axes:
+        return () if name == "gate" else self.family.axes(name, columns)
+
+    def num_columns(self, values: Values) -> int:
+        return 1
+
+    def read(self, table: Table, columns: Columns) -> Observed:
+        observed = super().read(table, columns)
+        if not self.support.is_discrete:
+            y = np.where(observed["seen"] & (observed["y"] > 0), observed["y"], np.nan)
+            table = replace(table, columns={**table.columns, columns[0]: y})
+        return observed | {"inner": self.family.read(table, columns)}
+
+    def log_density(self, values: Values, observed: Observed) -> Array:
+        gate, zero = values["gate"], observed["y"][:, None] == 0
+        inner = self.family.log_density(_rest(values), observed["inner"])
+        at_zero = safe_log(gate)
+        if self.support.is_discrete:
+            # Without a gate the sum could underflow; with one it cannot.
+            summed = safe_log(gate + (1 - gate) * jnp.exp(inner))
+            at_zero = jnp.where(gate == 0, inner, summed)
+        return self.over_seen(jnp.where(zero, at_zero, safe_log(1 - gate) + inner), observed)
+
+    def cdf(self, y: Array, gate: Array, **values: Array) -> Array:
+        return jnp.where(y < 0, 0, gate + (1 - gate) * self.family.cdf(y, **values))
+
+    def cdf_bounds(self, values: Values, observed: Observed) -> tuple[Array, Array]:
+        gate, zero = values["gate"], observed["y"][:, None] == 0
+        below, upto = self.family.cdf_bounds(_rest(values), observed["inner"])
+        upto = upto if self.support.is_discrete else jnp.where(zero, 0, upto)
+        return jnp.where(zero, 0, gate + (1 - gate) * below), gate + (1 - gate) * upto
+
+    def sample(self, key: Array, values: Values, observed: Observed) -> Array:
+        gate_key, key = jax.random.split(key)
+        y = self.family.sample(key, _rest(values), observed["inner"])
+        return jnp.where(jax.random.bernoulli(gate_key, values["gate"], y.shape), 0, y)
+
+    def moments(self, values: Values) -> tuple[Array, Array]:
+        (mean, sd), gate = self.family.moments(_rest(values)), values["gate"]
+        return (1 - gate) * mean, jnp.sqrt((1 - gate) * (sd**2 + gate * mean**2))
+
+    def priors_for(self, observed: Observed) -> dict[str, dist.Distribution]:
+        return self.family.priors_for(self._informative(observed)) | {"gate": dist.Beta(1.0, 1.0)}
+
+    def conjugate_prior(self, slots: dict[str, Slot], observed: Observed) -> Conjugate | None:
+        # `statistics` treats all the zeros of a state alike, which per-step inputs would undo.
+        if self.covariates():
+            return None
+        factors: dict[str, Any] = {}
+        if any(slot.fixed is None for slot in _rest(slots).values()):
+            inner = self._informative(observed)
+            factors["family"] = self._with_arguments.conjugate_prior(_rest(slots), inner)
+        if slots["gate"].fixed is None:
+            factors["gate"] = beta_for(slots["gate"], "gate")
+        return None if None in factors.values() else Product(factors)
+
+    def statistics(self, values: Values, observed: Observed, states: States) -> dict[str, Any]:
+        seen, zero, inner = observed["seen"], observed["y"] == 0, observed["inner"]
+        zeros, others = states.total((1.0 * (seen & zero)[:, None], 1.0 * (seen & ~zero)[:, None]))
+
+        def over(steps: Array) -> Any:
+            try:
+                return self.family.statistics(_rest(values), inner | {"seen": steps}, states)
+            except NotImplementedError:
+                return ()  # The family's parameters are fixed, and only the gate is learned.
+
+        if not self.support.is_discrete:
+            return {"family": over(inner["seen"]), "gate": (zeros, others)}
+        # Zeros are split between the gate and the family: in expectation, or by a draw.
+        gate = values["gate"]
+        own = (1 - gate) * self.family.cdf(jnp.zeros(()), **_rest(values))
+        share = jnp.where(gate > 0, own / (gate + own), 1)
+        if isinstance(states, Drawn):
+            share = jax.random.binomial(states.key, zeros, share) / jnp.maximum(zeros, 1)
+        family = jax.tree.map(lambda a, b: a + share * b, over(seen & ~zero), over(seen & zero))
+        return {"family": family, "gate": (zeros * (1 - share), others + zeros * share)}
+
+    def features(self, observed: Observed) -> np.ndarray:
+        features = self.family.features(observed["inner"])
+        gated = observed["seen"] & ~observed["inner"]["seen"]
+        return np.where(gated[:, None], np.fmin.reduce(features), features)
+
+    def relative_spread(self, values: Values, observed: Observed) -> np.ndarray | None:
+        return self.family.relative_spread(_rest(values), observed["inner"])
+
+    @property
+    def _with_arguments(self) -> Family:
+        return self.family.changed(arguments=_rest(self.arguments))
+
+    def _informative(self, observed: Observed) -> Observed:
+        if not observed["inner"]["seen"].any():
+            raise ValueError(
+                f"Every value under {self!r} is zero, so nothing can be learned about "
+                f"{', '.join(self.family.parameters)}. Leave the column out."
+            )
+        return observed["inner"]
+
+
+def _rest(values: dict) -> dict:
+    return {name: value for name, value in values.items() if name != "gate"}
+
+
+def _can_inflate(family: Family) -> bool:
+    over_labels = any(constraint.event_dim for constraint in family.parameters.values())
+    return bounds(family.support)[0] == 0 and not over_labels and "gate" not in family.parameters

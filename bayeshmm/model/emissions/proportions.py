@@ -1,0 +1,70 @@
+"""Families of proportions."""
+
+from typing import ClassVar
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jax.scipy.special import betainc, betaln
+from numpyro.distributions import constraints
+from scipy.special import logit
+
+from bayeshmm.data import Table
+from bayeshmm.model.conjugate import TINY
+from bayeshmm.model.emissions.family import Columns, Family, Observed
+from bayeshmm.model.emissions.scaling import scale_of
+from bayeshmm.model.pytree import Array, Values
+
+
+class Beta(Family):
+    """Proportions with mean `concentration1` / (`concentration1` + `concentration0`)."""
+
+    parameters: ClassVar = {
+        "concentration1": constraints.positive,
+        "concentration0": constraints.positive,
+    }
+    support = constraints.open_interval(0.0, 1.0)
+
+    def default_priors(self, y: np.ndarray) -> dict[str, dist.Distribution]:
+        # The variance of the log-odds is about 1 / concentration1 + 1 / concentration0, so each
+        # is largest in the state that lies nearest to its own end.
+        precision = 1 + scale_of(logit(y)).within ** -2
+
+        def prior(gap: np.ndarray) -> dist.Distribution:
+            return dist.Gamma(1.5, max(np.quantile(gap, 0.1), gap.mean() / 100) / precision)
+
+        return {"concentration1": prior(1 - y), "concentration0": prior(y)}
+
+    def distribution(self, concentration1: Array, concentration0: Array) -> dist.Distribution:
+        return dist.Beta(concentration1, concentration0)
+
+    def read(self, table: Table, columns: Columns) -> Observed:
+        observed = super().read(table, columns)
+        return observed | {"log_y": np.log(observed["y"]), "log_rest": np.log1p(-observed["y"])}
+
+    def log_density(self, values: Values, observed: Observed) -> Array:
+        a, b = values["concentration1"], values["concentration0"]
+        terms = (a - 1) * observed["log_y"][:, None] + (b - 1) * observed["log_rest"][:, None]
+        return self.over_seen(terms - betaln(a, b), observed)
+
+    def cdf(self, y: Array, concentration1: Array, concentration0: Array) -> Array:
+        return betainc(concentration1, concentration0, jnp.clip(y, 0, 1))
+
+    def sample(self, key: Array, values: Values, observed: Observed) -> Array:
+        return jnp.clip(super().sample(key, values, observed), TINY, np.nextafter(1, 0))
+
+    def features(self, observed: Observed) -> np.ndarray:
+        return np.arcsin(np.sqrt(super().features(observed)))
+
+    def relative_spread(self, values: Values, observed: Observed) -> np.ndarray | None:
+        # With one concentration fixed, the other cannot close in on a point.
+        return np.sqrt(sum(1 / value for value in values.values())) if len(values) == 2 else None
+
+    def advice(self, value: float) -> str:
+        if value == 0:
+            return (
+                "For exact zeros use ZeroInflated(Beta()), or Binomial on the counts behind them."
+            )
+        if value == 1:
+            return "For exact ones fit 1 - y with ZeroInflated(Beta()), or Binomial on the counts."
+        return "Divide percentages by 100, and use NaN for a missing value."

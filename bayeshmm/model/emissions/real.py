@@ -1,0 +1,51 @@
+"""Families on the whole real line besides the Gaussian."""
+
+from typing import ClassVar
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jax.scipy.special import betainc, ndtr
+from numpyro.distributions import constraints
+
+from bayeshmm.model.emissions.family import Family, Observed
+from bayeshmm.model.emissions.gaussian import WIDTH, scale_prior
+from bayeshmm.model.emissions.scaling import scale_of
+from bayeshmm.model.emissions.special import log_rising
+from bayeshmm.model.pytree import Array, Values
+
+
+class StudentT(Family):
+    """Heavy-tailed observations about `loc`, with `df` degrees of freedom and a `scale`."""
+
+    parameters: ClassVar = {
+        "df": constraints.positive,
+        "loc": constraints.real,
+        "scale": constraints.positive,
+    }
+
+    def default_priors(self, y: np.ndarray) -> dict[str, dist.Distribution]:
+        centre, spread, within = scale_of(y)
+        loc = dist.Normal(centre, WIDTH * spread)
+        return {"df": dist.Gamma(2.0, 0.1), "loc": loc, "scale": scale_prior(within)}
+
+    def distribution(self, df: Array, loc: Array, scale: Array) -> dist.Distribution:
+        return dist.StudentT(df, loc, scale)
+
+    def log_prob(self, y: Array, df: Array, loc: Array, scale: Array) -> Array:
+        peak = log_rising(df / 2, 0.5) - jnp.log(np.sqrt(2 * np.pi) * scale)
+        return peak - (df + 1) / 2 * jnp.log1p((y - loc) ** 2 * (1 / (df * scale**2)))
+
+    def cdf(self, y: Array, df: Array, loc: Array, scale: Array) -> Array:
+        z = (y - loc) / scale
+        tail = betainc(df / 2, 0.5, df / (df + z**2)) / 2
+        # ML sends df to infinity on normal data, where the incomplete beta loses its digits.
+        return jnp.where(df > 1e7, ndtr(z), jnp.where(z < 0, tail, 1 - tail))
+
+    def moments(self, values: Values) -> tuple[Array, Array]:
+        # The true moments need not exist.
+        return values["loc"], values["scale"]
+
+    def features(self, observed: Observed) -> np.ndarray:
+        y = super().features(observed)
+        return np.clip(y, *np.nanquantile(y, [0.02, 0.98], axis=0))
