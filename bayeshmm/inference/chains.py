@@ -16,7 +16,6 @@ from bayeshmm.model.pytree import Array
 
 BLOCK = 256  # the most draws that one compiled call returns
 _BLOCK_SECONDS = 0.2
-_GENERATOR = "philox4x32"  # twice as fast as the default on a CPU, and quicker to compile
 
 
 def seed_words(seed: int, *stream: int) -> np.ndarray:
@@ -26,9 +25,9 @@ def seed_words(seed: int, *stream: int) -> np.ndarray:
     return np.random.SeedSequence(seed, spawn_key=stream).generate_state(2)
 
 
-def key_of(words: Array, index: Array = 0) -> Array:
+def key_of(words: Array, index: Array = 0, generator: Any = "threefry2x32") -> Array:
     """The key for one iteration. It depends on no other, so blocks of any size draw alike."""
-    return jax.random.fold_in(jax.random.wrap_key_data(words, impl=_GENERATOR), index)
+    return jax.random.fold_in(jax.random.wrap_key_data(words, impl=generator), index)
 
 
 @dataclass(frozen=True)

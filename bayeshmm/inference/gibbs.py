@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from bayeshmm.inference.chains import BLOCK, Sampler, key_of
+from bayeshmm.inference.splitmix import SPLITMIX
 from bayeshmm.kernels import exact
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.conjugate import draw_together, xlogy
@@ -68,7 +69,9 @@ class Gibbs(Sampler):
             packed, rows = carry
             params = joint.unpack(packed)
             weight = jnp.where(begin + i == 0, _DISPERSAL, 1)
-            drawn, log_likelihood = sweep(joint, batch, params, key_of(words, begin + i), weight)
+            drawn, log_likelihood = sweep(
+                joint, batch, params, key_of(words, begin + i, SPLITMIX), weight
+            )
             row = jnp.append(packed, log_likelihood + joint.log_prior(params))
             return joint.pack(drawn), lax.dynamic_update_index_in_dim(rows, row, i // thin, 0)
 

@@ -78,7 +78,9 @@ def _trace_back(
         state = choose(score, into, later, noise)
         return (state, first), state
 
-    return scan(step, (jnp.int32(0), jnp.bool_(True)), (scores, first, noise), reverse=True)[1]
+    return scan(
+        step, (jnp.int32(0), jnp.bool_(True)), (scores, first, noise), True, lean=moves.ndim == 2
+    )[1]
 
 
 def _pick(weights: Array, likely: Array, uniform: Array) -> Array:

@@ -18,7 +18,7 @@ class Pass(NamedTuple):
     log_increments: Array  # (T,)
     filtered: Array  # (T, K)
     weight: Array  # (T, K) emission probabilities, scaled to a maximum of 1 at each step
-    total: Array  # (T,) the normaliser of each step
+    inverse: Array  # (T,) 1 over the normaliser of each step
 
 
 def scaled_weights(trellis: Trellis) -> tuple[Array, Array]:
@@ -31,17 +31,23 @@ def forward(trellis: Trellis) -> Pass:
     """The forward recursion: predict with the transition matrix, weigh, normalise."""
     weight, shift = scaled_weights(trellis)
 
+    size, constant = weight.shape[1], trellis.transition.ndim == 2
+    # One idle state makes three fill a vector register, which is nearly twice as fast.
+    idle = (0, int(constant and size % 4 == 3))
+    transition = jnp.pad(trellis.transition, idle)
+
     def step(carry: tuple[Array, Array], t: Array, x: tuple[Array, Array]) -> tuple:
         # The division is applied a step late, so that it overlaps the matrix product.
         alpha, inverse = carry
         weight, first = x
-        alpha = jnp.where(first, 1, (alpha @ at_step(trellis.transition, t)) * inverse) * weight
-        total = alpha.sum()
-        inverse = 1 / total
-        return (alpha, inverse), (alpha * inverse, total)
+        predicted = jnp.where(first, 1, (alpha @ at_step(transition, t)) * inverse)
+        alpha = predicted * jnp.pad(weight, idle)
+        inverse = 1 / alpha.sum()
+        return (alpha, inverse), (alpha[:size] * inverse, inverse)
 
-    _, (filtered, total) = scan(step, (weight[0], shift[0]), (weight, trellis.first))
-    return Pass(jnp.log(total) + shift, filtered, weight, total)
+    start = (jnp.pad(weight[0], idle), shift[0])
+    _, (filtered, inverse) = scan(step, start, (weight, trellis.first), lean=constant)
+    return Pass(shift - jnp.log(inverse), filtered, weight, inverse)
 
 
 def backward(trellis: Trellis, passed: Pass) -> Smoothed:
@@ -50,19 +56,17 @@ def backward(trellis: Trellis, passed: Pass) -> Smoothed:
     in_loop = reverse.ndim == 2 and len(reverse) <= _FEW_STATES
 
     def step(carry: tuple, t: Array, x: tuple[Array, ...]) -> tuple:
-        beta, message, gradient = carry
-        filtered, weight, total, first = x
-        outputs = (filtered * beta, None if in_loop else message)
+        message, gradient = carry
+        filtered, weight, inverse, last = x
+        beta = jnp.where(last, 1, message @ at_step(reverse, t + 1))
+        used = jnp.where(last, 0, message)
         if in_loop:
-            gradient = gradient + filtered[:, None] * message
-        message = jnp.where(first, 0, beta * (weight * (1 / total)))
-        beta = jnp.where(first, 1, message @ at_step(reverse, t))
-        return (beta, message, gradient), outputs
+            gradient = gradient + filtered[:, None] * used
+        return (beta * (weight * inverse), gradient), (filtered * beta, None if in_loop else used)
 
-    ones = jnp.ones_like(passed.weight[0])
-    start = (ones, 0 * ones, jnp.zeros_like(reverse) if in_loop else None)
-    steps = (passed.filtered, passed.weight, passed.total, trellis.first)
-    (_, _, gradient), (smoothed, messages) = scan(step, start, steps, reverse=True)
+    start = (passed.weight[0], jnp.zeros_like(reverse) if in_loop else None)
+    steps = (passed.filtered, passed.weight, passed.inverse, jnp.roll(trellis.first, -1))
+    (_, gradient), (smoothed, messages) = scan(step, start, steps, True, lean=reverse.ndim == 2)
     if not in_loop:
         gradient = transition_gradient(trellis, passed.filtered, messages)
     return Smoothed(passed.log_increments, passed.filtered, smoothed, gradient)
@@ -83,7 +87,7 @@ def cannot_underflow(trellis: Trellis) -> Array:
 
 def is_exact(trellis: Trellis, passed: Pass) -> Array:
     """Whether the mass lost to underflow stayed below rounding error at every step."""
-    possible = passed.total.min() > 0
+    possible = jnp.isfinite(passed.log_increments.sum())
     refilled = every_lane(cannot_underflow(trellis))
     return every_lane(
         possible & lax.cond(refilled, lambda: True, lambda: _bounded(trellis, passed))
@@ -101,11 +105,11 @@ def _bounded(trellis: Trellis, passed: Pass) -> Array:
 
     def step(carry: tuple[Array, ...], t: Array, x: tuple[Array, ...]) -> tuple:
         lost, last_inverse, safe = carry
-        weight, total, first = x
+        weight, inverse, first = x
         moved = lost @ at_step(trellis.transition, t) + num_states * last_inverse
-        lost = (jnp.where(first, 0, moved) * weight + 2) * (1 / total)
-        return (lost, 1 / total, safe & (lost.sum() < float(info.eps / info.tiny))), None
+        lost = (jnp.where(first, 0, moved) * weight + 2) * inverse
+        return (lost, inverse, safe & (lost.sum() < float(info.eps / info.tiny))), None
 
-    start = (passed.weight[0], passed.total[0], jnp.bool_(True))
-    (_, _, safe), _ = scan(step, start, (passed.weight, passed.total, trellis.first))
+    start = (passed.weight[0], passed.inverse[0], jnp.bool_(True))
+    (_, _, safe), _ = scan(step, start, (passed.weight, passed.inverse, trellis.first))
     return safe

@@ -84,26 +84,37 @@ def row(x: Array, t: Array) -> Array:
     return lax.dynamic_index_in_dim(x, t, keepdims=False, allow_negative_indices=False)
 
 
-def scan(step: Callable[..., Any], start: Any, xs: Any, reverse: bool = False) -> Any:
+def scan(
+    step: Callable[..., Any], start: Any, xs: Any, reverse: bool = False, lean: bool = False
+) -> Any:
     """`lax.scan` with `step(carry, t, x)`, compiled to one native loop.
 
-    On a CPU, XLA dispatches each operation of a loop body from its runtime, at about ten times
-    the cost, unless it judges the body small. The attributes make that judgement for it.
+    On a CPU, XLA runs each operation of a loop body from its runtime, at ten times the cost,
+    unless the loop is marked as small and each computation in it has at most eight kernels or
+    touches only small arrays. So reading a row and stepping are made calls of their own, which
+    costs a few nanoseconds. A `lean` step is known to need at most eight kernels, and is inlined.
     """
     length = len(jax.tree.leaves(xs)[0])
+    # Short loops gain nothing, and XLA 0.10 aborts on a marked call whose loop it has removed.
+    native = length >= 16
+
+    def call(function: Callable[..., Any], *arguments: Any, **attributes: str) -> Any:
+        result = jax.jit(function)(*arguments)
+        return set_xla_metadata(result, inlineable="false", **attributes) if native else result
 
     def counted(state: Any, x: Any) -> Any:
         t, carry = state
-        carry, y = step(carry, t, x)
+        if lean:
+            carry, y = step(carry, t, x)
+        else:
+            carry, y = call(
+                step, carry, t, call(lambda t: jax.tree.map(lambda x: row(x, t), xs), t)
+            )
         return (t - 1 if reverse else t + 1, carry), y
 
-    @jax.jit
-    def run(start: Any, xs: Any) -> Any:
+    def run(start: Any) -> Any:
         begin = jnp.int32(length - 1 if reverse else 0)
-        (_, carry), ys = lax.scan(counted, (begin, start), xs, reverse=reverse)
+        (_, carry), ys = lax.scan(counted, (begin, start), xs if lean else None, length, reverse)
         return carry, ys
 
-    if length < 16:
-        # Nothing to gain, and XLA 0.10 aborts on a marked call whose loop it has optimised away.
-        return run(start, xs)
-    return set_xla_metadata(run(start, xs), xla_cpu_small_call="true", inlineable="false")
+    return call(run, start, xla_cpu_small_call="true")

@@ -58,7 +58,9 @@ class Expected(States):
             weight, terms = x
             return jax.tree.map(lambda a, b: a + (b.T * weight).T, totals, terms), None
 
-        return scan(step, _zeros(terms, self.num_states), (self.smoothed, terms))[0]
+        return scan(step, _zeros(terms, self.num_states), (self.smoothed, terms), lean=_few(terms))[
+            0
+        ]
 
     def count(self, codes: Array, size: int) -> Array:
         slots = jnp.where(codes < 0, size, codes)
@@ -101,6 +103,10 @@ class Drawn(States):
         return self.total(left[..., :, None] * right[..., None, :])
 
 
+def _few(terms: Any) -> bool:
+    return len(jax.tree.leaves(terms)) <= 3
+
+
 def _zeros(terms: Any, size: int) -> Any:
     return jax.tree.map(lambda term: jnp.zeros((size, *term.shape[2:]), term.dtype), terms)
 
@@ -118,4 +124,4 @@ def _add_rows(slots: Array, terms: Any, size: int) -> Any:
 
         return jax.tree.map(add, totals, terms), None
 
-    return scan(step, _zeros(terms, size), (slots, terms))[0]
+    return scan(step, _zeros(terms, size), (slots, terms), lean=_few(terms))[0]
