@@ -1,23 +1,42 @@
 """ML, MAP and Bayes side by side."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
+from bayeshmm import learning
 from bayeshmm.data import Table, as_table
 from bayeshmm.inference.estimators import NoEstimateError
 from bayeshmm.results.estimate import Estimate
 from bayeshmm.results.fit import Fit
 from bayeshmm.results.labels import entry_names, interval_names
+from bayeshmm.results.plots import estimators as estimator_plots
 from bayeshmm.results.posterior import Posterior
+from bayeshmm.results.printing import Printed, Section
 
 ESTIMATORS = ("ml", "map", "bayes")
 
 
+@dataclass(frozen=True, eq=False)
+class _Trial:
+    """What is compared, on which data, and with which options."""
+
+    model: Any
+    names: tuple[str, ...]
+    head: Table
+    tail: Table | None
+    options: dict[str, Any]
+    sampling: dict[str, Any]
+
+    def fit(self, name: str, table: Table) -> Fit:
+        sampling = self.sampling if name == "bayes" else {}
+        return getattr(self.model, f"fit_{name}")(table, **self.options, **sampling)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
-class Comparison:
+class Comparison(Printed):
     """The result of `compare_estimators`.
 
     Attributes:
@@ -31,13 +50,39 @@ class Comparison:
     scores: pd.DataFrame
     fits: dict[str, Fit]
     reasons: dict[str, str]
+    _trial: _Trial
 
-    def __repr__(self) -> str:
-        sections = [self.parameters.to_string(float_format="{:.4g}".format)]
+    plot = estimator_plots.plot_comparison
+
+    def plot_transitions(self, covariate: Any = None, **options: Any) -> Any:
+        """The posterior's `plot_transitions`, with ML and MAP marked."""
+        pivot = _pivot(self.fits)
+        marks: dict = {name: fit for name, fit in self.fits.items() if fit is not pivot}
+        return pivot.plot_transitions(covariate, **marks, **options)
+
+    def learning_curve(self, sizes: Iterable[float] | None = None) -> learning.LearningCurve:
+        """Refit on ever longer starts of the training data, and score the same held-out steps.
+
+        Each score is given all the training steps, so only the parameters differ.
+
+        Args:
+            sizes: Fractions of each training sequence, or numbers of its steps. By default six.
+        """
+        trial = self._trial
+        if trial.tail is None:
+            raise ValueError("A learning curve needs held-out data: compare with holdout=0.2.")
+        return learning.learning_curve(trial.fit, trial.names, trial.head, trial.tail, sizes)
+
+    def plot_learning_curve(self, sizes: Iterable[float] | None = None, *, ax: Any = None) -> Any:
+        """`learning_curve(sizes).plot(ax=ax)`."""
+        return self.learning_curve(sizes).plot(ax=ax)
+
+    def _sections(self) -> list[Section]:
+        sections: list[Section] = [self.parameters]
         if len(self.scores):
-            scores = self.scores.to_string(float_format="{:.3f}".format)
-            sections.append(f"Held-out log predictive density (higher is better)\n{scores}")
-        return "\n\n".join(sections + [f"{name}: {why}" for name, why in self.reasons.items()])
+            scores = self.scores.map("{:.3f}".format)
+            sections += ["\nHeld-out log predictive density (higher is better)", scores]
+        return sections + [f"\n{name}: {why}" for name, why in self.reasons.items()]
 
 
 def compare_estimators(
@@ -61,21 +106,21 @@ def compare_estimators(
     if not estimators or not set(estimators) <= set(ESTIMATORS):
         raise ValueError(f"estimators must be among {ESTIMATORS}, got {estimators!r}.")
     bounds = interval_names(prob)[1]
-    head, tail = as_table(data).split(holdout) if holdout else (as_table(data), None)
+    table = as_table(data)
+    head, tail = table.split(holdout) if holdout else (table, None)
     if tail is not None:
-        model = model.knowing(as_table(data))
+        model = model.knowing(table)
+    options = {"seed": seed, "progress": progress}
+    trial = _Trial(model, tuple(dict.fromkeys(estimators)), head, tail, options, sampling)
     fits, reasons = {}, {}
-    for name in estimators:
-        options = sampling if name == "bayes" else {}
+    for name in trial.names:
         try:
-            fits[name] = getattr(model, f"fit_{name}")(
-                head, seed=seed, progress=progress, **options
-            )
+            fits[name] = trial.fit(name, head)
         except NoEstimateError as error:
             reasons[name] = str(error)
     if not fits:
         raise NoEstimateError(" ".join(reasons.values()))
-    pivot = fits.get("bayes") or fits.get("map") or next(iter(fits.values()))
+    pivot = _pivot(fits)
     columns = {}
     for name, fit in fits.items():
         if isinstance(fit, Estimate) and fit is not pivot:
@@ -83,7 +128,12 @@ def compare_estimators(
         columns[name] = pd.Series(fit.centre[fit.joint.varies], entry_names(fit.joint))
         if isinstance(fit, Posterior):
             columns |= {f"{name} {bound}": fit.summary(prob)[bound] for bound in bounds}
-    return Comparison(pd.DataFrame(columns), _scores(fits, head, tail), fits, reasons)
+    return Comparison(pd.DataFrame(columns), _scores(fits, head, tail), fits, reasons, trial)
+
+
+def _pivot(fits: dict[str, Fit]) -> Fit:
+    """The fit whose labelling of the states the others follow."""
+    return fits.get("bayes") or fits.get("map") or fits["ml"]
 
 
 def _scores(fits: dict[str, Fit], head: Table, tail: Table | None) -> pd.DataFrame:

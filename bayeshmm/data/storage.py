@@ -1,6 +1,7 @@
 """A table as plain arrays and JSON, with no pickle and no code.
 
-Every value is written as a JSON scalar or as `[tag, *parts]`, with long parts among the arrays.
+Every value is written as a JSON scalar or object, or as `[tag, *parts]` with long parts among the
+arrays. These forms, and the names of a table's fields, are part of the format of saved fits.
 """
 
 from __future__ import annotations
@@ -23,38 +24,50 @@ if TYPE_CHECKING:
 
 def to_arrays(table: Table) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     arrays: dict[str, np.ndarray] = {}
-
-    def write(value: Any) -> Any:
-        if isinstance(value, np.generic):
-            value = value.item() if value.dtype.kind == "f" else column.label(value)
-        if value is None or isinstance(value, (bool, int, str)):
-            return value
-        if isinstance(value, float) and math.isfinite(value):
-            return value
-        if isinstance(value, np.ndarray) and _is_storable(value.dtype):
-            key = f"array_{len(arrays)}"
-            arrays[key] = value
-            return ["stored", key, value.dtype.str]
-        tag, *parts = _take_apart(value)
-        return [tag, *map(write, parts)]
-
-    return arrays, {field.name: write(getattr(table, field.name)) for field in fields(table)}
+    return arrays, {f.name: encode(getattr(table, f.name), arrays) for f in fields(table)}
 
 
 def from_arrays(arrays: Mapping[str, np.ndarray], meta: Mapping[str, Any]) -> dict[str, Any]:
     """The fields of the table."""
+    return {name: decode(value, arrays) for name, value in meta.items()}
 
-    def read(value: Any) -> Any:
-        if not isinstance(value, list):
-            return value
-        tag, *parts = value
-        if tag == "stored":
-            return np.asarray(arrays[parts[0]]).astype(parts[1])
-        if tag not in _BUILDERS:
-            raise ValueError(f"The saved data hold a value of unknown kind {tag!r}.")
-        return _BUILDERS[tag](*map(read, parts))
 
-    return {name: read(value) for name, value in meta.items()}
+def encode(
+    value: Any, arrays: dict[str, np.ndarray], other: Callable[[Any], tuple | None] = lambda _: None
+) -> Any:
+    """`value` as JSON, adding to `arrays`. `other` gives a tag and parts for kinds of its own."""
+    if isinstance(value, np.generic):
+        value = value.item() if value.dtype.kind == "f" else column.label(value)
+    if value is None or isinstance(value, (bool, int, str)):
+        return value
+    if isinstance(value, float) and math.isfinite(value):
+        return value
+    if isinstance(value, dict) and all(isinstance(key, str) for key in value):
+        return {key: encode(item, arrays, other) for key, item in value.items()}
+    taken = other(value)
+    if taken is None and isinstance(value, np.ndarray) and _is_storable(value.dtype):
+        key = f"array_{len(arrays)}"
+        arrays[key] = value
+        return ["stored", key, value.dtype.str]
+    tag, *parts = taken or _take_apart(value)
+    return [tag, *(encode(part, arrays, other) for part in parts)]
+
+
+def decode(
+    value: Any, arrays: Mapping[str, np.ndarray], other: Mapping[str, Callable] | None = None
+) -> Any:
+    """The inverse of `encode`. `other` has a builder for each further tag."""
+    if isinstance(value, dict):
+        return {key: decode(item, arrays, other) for key, item in value.items()}
+    if not isinstance(value, list):
+        return value
+    tag, *parts = value
+    if tag == "stored":
+        return np.asarray(arrays[parts[0]]).astype(parts[1])
+    build = _BUILDERS.get(tag) or (other or {}).get(tag)
+    if build is None:
+        raise ValueError(f"The saved data hold a value of unknown kind {tag!r}.")
+    return build(*(decode(part, arrays, other) for part in parts))
 
 
 def _is_storable(dtype: np.dtype) -> bool:

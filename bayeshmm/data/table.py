@@ -180,6 +180,25 @@ class Table:
         """The start of each sequence: a fraction of it (at least a step), or a number of steps."""
         return splice.head(self, size)
 
+    def by_step(self) -> "Table":
+        """The same steps with a row each, so that results also cover skipped times."""
+        return replace(self, row_steps=None, row_labels=None, part_lengths=None)
+
+    def windows(self, ends: np.ndarray, length: int) -> "Table":
+        """A sequence for each step in `ends`: the `length` steps up to it, under the same name."""
+        steps = (ends[:, None] + np.arange(1 - length, 1)).ravel()
+        sequences = np.searchsorted(self.starts, ends, side="right") - 1
+        return replace(
+            self.by_step(),
+            columns={name: values[steps] for name, values in self.columns.items()},
+            lengths=np.full(len(ends), length),
+            names=tuple(self.names[sequence] for sequence in sequences),
+            past=np.zeros(len(ends), int),
+            known=None,
+            step_times=None,
+            freq=None,
+        )
+
     def future(self, steps: int) -> list[pd.Index]:
         """For each sequence, the index of its next steps: times if regular, else positions."""
         return axis.future(self, steps)

@@ -1,0 +1,123 @@
+"""Each state's emission distribution over the histogram of the data."""
+
+from typing import Any
+
+import numpy as np
+
+from bayeshmm.model.precision import double
+from bayeshmm.results.base import Fitted
+from bayeshmm.results.blocks import spread_draws
+from bayeshmm.results.decoding import smooth
+from bayeshmm.results.labels import interval_names
+from bayeshmm.results.plots import marginals, style, timeline
+
+_DRAWS = 200
+_POINTS = 200  # along a curve
+_BARS = 60  # the most whole numbers that get a bar each
+
+
+@double
+def plot_emissions(
+    fit: Fitted, data: Any = None, *, column: Any = None, prob: float = 0.9, ax: Any = None
+) -> Any:
+    """Each state's density, times its share of the steps, over the histogram of the data.
+
+    Their sum should follow the histogram. A regression is averaged over the data's covariates.
+
+    Args:
+        column: The column to show. By default each has a panel.
+        prob: The probability of the bands of a posterior.
+    """
+    levels, table = interval_names(prob)[0], fit.prepare(data).table
+    series = timeline.series_of(fit.joint, table)
+    names = style.chosen("column", column, series)
+    probs = smooth(fit, table.by_step()).to_numpy()
+    draws = fit.joint.unpack(spread_draws(fit, min(len(fit.flat), _DRAWS)))
+    ax, grid = style.panels(ax, (len(names), 1), (7, 1.4 + 2.4 * len(names)))
+    colours = style.state_colours(len(fit.states))
+    for panel, name in zip(grid[:, 0], names, strict=True):
+        channel = next(c for c in fit.joint.channels if name in c.columns)
+        index, (y, symbols) = channel.columns.index(name), series[name]
+        seen = np.reshape(channel.read(table)["seen"], (len(y), -1)).any(1) & ~np.isnan(y)
+        if not seen.any():
+            raise ValueError(f"Column {name!r} has no observed values to draw.")
+        weights, y = probs * seen[:, None], y[seen]
+        discrete = channel.family.support.is_discrete
+        # Zero inflation gives a continuous family a mass at 0, which has no density.
+        zeros = (y == 0) & (not discrete and "gate" in channel.family.parameters and y.any())
+        edges, x = _bins(y[~zeros], discrete, symbols)
+        heights = np.histogram(y[~zeros], edges)[0] / len(y) / np.diff(edges)
+        given = draws, table, weights
+        if discrete and symbols is None and _bounded_by_others(channel, table):
+            x, curves = (
+                (edges[1:] + edges[:-1]) / 2,
+                marginals.frequencies(channel, index, edges, *given),
+            )
+        else:
+            curves = marginals.densities(channel, channel.find(table)[index], x, *given)
+        curves = curves * weights.sum(0) / len(y)
+
+        bars = discrete and len(x) == len(heights) and edges[1] - edges[0] == 1
+        if bars:
+            panel.bar(x, heights, 0.9, color=style.PALE)
+        else:
+            panel.stairs(heights, edges, fill=True, color=style.PALE)
+        _draw(panel, x, curves, colours, levels, bars, joined=symbols is None)
+        panel.set_ylim(0, min(panel.get_ylim()[1], 2 * heights.max()))
+        note = f" ({zeros.mean():.0%} are exactly 0, and not shown)" * bool(zeros.any())
+        panel.set(xlabel=style.text(name) + note, ylabel="probability" if bars else "density")
+        if symbols is not None and len(symbols) <= _BARS:
+            panel.set_xticks(x, list(map(style.text, symbols)), rotation=90 * (len(symbols) > 12))
+        elif discrete:
+            style.few_ticks(panel.xaxis, 10, integer=True)
+    labels = [*style.state_labels(fit.states), "all states", "data"]
+    total = grid[0, 0].plot([], [], "--", color=style.INK, linewidth=1.1)
+    handles = style.swatches(colours) + total + style.swatches([style.PALE])
+    style.legend(grid[0, 0], handles, labels)
+    return ax
+
+
+def _bounded_by_others(channel: Any, table: Any) -> bool:
+    """Whether a total or a number of trials may limit the counts that can be asked about."""
+    return len(channel.columns) > 1 or marginals.is_conditional(channel, table)
+
+
+def _bins(y: np.ndarray, discrete: bool, symbols: tuple | None) -> tuple[np.ndarray, np.ndarray]:
+    """The histogram's edges, and where to evaluate the densities. Far outliers are left off."""
+    if symbols is not None:
+        return np.arange(len(symbols) + 1) - 0.5, np.arange(len(symbols))
+    low, high = np.quantile(y, [0.001, 0.999], method="nearest")
+    if discrete:
+        width = np.ceil((high - low + 1) / _BARS)
+        x = np.unique(np.linspace(low, high, _POINTS).round())
+        return np.arange(low, high + width + 1, width) - 0.5, x
+    count = int(np.clip(1.5 * np.sqrt(len(y)), 10, 100))
+    return np.histogram_bin_edges(y, count, (low, high)), np.linspace(low, high, _POINTS)
+
+
+def _draw(
+    ax: Any,
+    x: np.ndarray,
+    curves: np.ndarray,
+    colours: list,
+    levels: list,
+    bars: bool,
+    joined: bool,
+) -> None:
+    """Curves (draw, x, K) and their sum: as lines with bands, or as points with intervals."""
+    count = len(colours)
+    curves = np.where(np.isfinite(curves), curves, np.nan)
+    for k, colour in enumerate(colours):
+        mean, (low, high) = curves[..., k].mean(0), np.quantile(curves[..., k], levels, axis=0)
+        if not joined:
+            beside = x + 0.8 * ((k + 0.5) / count - 0.5)
+            ax.bar(beside, mean, 0.7 / count, color=colour)
+            ax.vlines(beside, low, high, color=style.INK, linewidth=0.8)
+            continue
+        ax.fill_between(x, low, high, color=colour, alpha=0.25, linewidth=0)
+        ax.plot(x, mean, color=colour, marker="o" if bars else "", markersize=3.5)
+    total = curves.sum(-1).mean(0)
+    if joined:
+        ax.plot(x, total, color=style.INK, linewidth=1.1, linestyle="--")
+    else:
+        ax.hlines(total, x - 0.45, x + 0.45, color=style.INK, linewidth=1.1, linestyle="--")

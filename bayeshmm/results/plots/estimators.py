@@ -1,0 +1,92 @@
+"""ML, MAP and Bayes side by side."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayeshmm.results.plots import style
+
+_MAX_ROWS = 16  # of one parameter
+_SCORE = "held-out log density per step"
+
+
+def plot_comparison(comparison: Any, *, ax: Any = None) -> Any:
+    """A panel for each parameter, with each estimate and the posterior's interval, and the scores.
+
+    A parameter with many entries shows those on which the estimators differ most.
+    """
+    fits, table, scores = comparison.fits, comparison.parameters, comparison.scores["per_step"]
+    joint = next(iter(fits.values())).joint
+    sizes = {p.name: int(p.varies().sum()) for p in joint.parameters if p.varies().any()}
+    rows = [min(size, _MAX_ROWS) for size in sizes.values()] + [len(scores)] * bool(len(scores))
+    heights = [count + 0.6 for count in rows]
+    size = 7, 0.3 + 0.27 * sum(heights) + 0.55 * len(rows)
+    made = ax is None or np.size(ax) != len(rows)
+    ax, grid = style.panels(ax, (len(rows), 1), size)
+    if made:
+        grid[0, 0].get_gridspec().set_height_ratios(heights)
+    bounds, end = [column for column in table if column not in fits], 0
+    for panel, (name, count) in zip(grid[:, 0], sizes.items(), strict=False):
+        own, end = table.iloc[end : end + count], end + count
+        differences = np.ptp(own[list(fits)].to_numpy(), axis=1)
+        own = own.iloc[np.sort(np.argsort(-differences, kind="stable")[:_MAX_ROWS])]
+        for i, estimator in enumerate(fits):
+            y = np.arange(len(own)) + 0.24 * (i - (len(fits) - 1) / 2)
+            if estimator == "bayes":
+                panel.hlines(y, *own[bounds].to_numpy().T, color=style.GREY, linewidth=2)
+            panel.plot(own[estimator], y, **_points(estimator))
+        _label_rows(panel, [entry.removeprefix(name)[1:-1] or name for entry in own.index])
+        note = f" (the {len(own)} of {count:,} entries that differ most)" * (len(own) < count)
+        panel.set_xlabel(style.text(name) + note)
+    if len(scores):
+        panel = grid[-1, 0]
+        for i, (estimator, score) in enumerate(scores.items()):
+            panel.plot(score, i, **_points(estimator))
+            if not np.isfinite(score):
+                place = {"transform": panel.get_yaxis_transform(), "va": "center", "size": "small"}
+                panel.text(0.01, i, "rules out the held-out data", **place)
+        _label_rows(panel, [style.ESTIMATORS[name]["label"] for name in scores.index])
+        panel.set_xlabel(f"{_SCORE} (higher is better)")
+    handles = [grid[0, 0].plot([], [], **_points(name))[0] for name in fits]
+    labels = [style.ESTIMATORS[name]["label"] for name in fits]
+    if bounds:
+        handles += grid[0, 0].plot([], [], color=style.GREY, linewidth=2)
+        labels.append("posterior " + " to ".join(bound.split()[-1] for bound in bounds))
+    style.legend(grid[0, 0], handles, labels)
+    return ax
+
+
+def plot_learning_curve(curve: Any, *, ax: Any = None) -> Any:
+    """Each estimator's held-out score against the number of training steps."""
+    from matplotlib.ticker import NullLocator
+
+    scores: pd.DataFrame = curve.scores
+    ax, ((panel,),) = style.panels(ax, (1, 1), (6.4, 4))
+    handles, labels = [], []
+    for name, values in scores.items():
+        look, failed = style.ESTIMATORS[str(name)], int((~np.isfinite(values)).sum())
+        handles += panel.plot(values.index, values.to_numpy(), color=style.INK, **look)
+        labels.append(look["label"] + f" (no finite score at {failed} of the sizes)" * (failed > 0))
+    # One dreadful score would flatten all the rest.
+    finite = scores.where(np.isfinite(scores))
+    best, worst = finite.max(axis=1), finite.min(axis=None)
+    if best.max() - worst > 5 * (spread := max(best.max() - best.min(), 0.2)):
+        panel.set_ylim(best.max() - 5 * spread, best.max() + spread / 4)
+    panel.set(xscale="log", xlabel="training steps", ylabel=_SCORE)
+    panel.set_xticks(scores.index, [f"{size:,}" for size in scores.index])
+    panel.xaxis.set_minor_locator(NullLocator())
+    style.legend(panel, handles, labels, loc="lower right", handlelength=3)
+    return ax
+
+
+def _points(estimator: str) -> dict[str, Any]:
+    return style.ESTIMATORS[estimator] | {"linestyle": "", "color": style.INK, "markersize": 4.5}
+
+
+def _label_rows(ax: Any, labels: list[str]) -> None:
+    ax.set_yticks(range(len(labels)), list(map(style.text, labels)))
+    ax.set_ylim(len(labels) - 0.4, -0.6)
+    ax.tick_params(axis="y", length=0)
+    for row in range(0, len(labels), 2):
+        ax.axhspan(row - 0.5, row + 0.5, color="#f3f3f3", linewidth=0, zorder=0)

@@ -1,0 +1,78 @@
+"""The states as a graph."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from bayeshmm.results.plots import style
+from bayeshmm.results.plots.transitions import draws_of
+
+MAX_STATES = 50
+_LABELLED = 20  # the most arrows that carry their number
+
+
+def plot_graph(
+    fit: Any, *, at: Mapping | None = None, min_prob: float = 0.01, ax: Any = None
+) -> Any:
+    """The states as nodes holding the probability of staying, and the other moves as arrows.
+
+    Args:
+        at: One value for each covariate, as `transition_matrix` takes them.
+        min_prob: Rarer moves are left out, except for each state's likeliest way out.
+    """
+    from matplotlib.colors import to_rgb
+    from matplotlib.patches import Circle, FancyArrowPatch
+
+    count = len(fit.states)
+    if count > MAX_STATES:
+        raise ValueError(f"The limit for a graph is {MAX_STATES} states, got {count:,}.")
+    matrix = draws_of(fit.transition_matrix(**{"at": at} if at else {})).mean(0)
+    ax, ((panel,),) = style.panels(ax, (1, 1), (6, 2.8 if count <= 2 else 6))
+    angles = np.pi * (1 if count == 2 else 0.5) - 2 * np.pi * np.arange(count) / count
+    places: Any = np.column_stack([np.cos(angles), np.sin(angles)])
+    radius, colours = min(0.28, 1.4 / count), style.state_colours(count)
+    nodes = []
+    for k, label in enumerate(style.state_labels(fit.states)):
+        nodes.append(panel.add_patch(Circle(places[k], radius, color=colours[k], zorder=3)))
+        ink = "white" if np.dot(to_rgb(colours[k]), [0.3, 0.59, 0.11]) < 0.55 else style.INK
+        if count <= 12:
+            panel.text(*places[k], _number(matrix[k, k]), color=ink, ha="center", va="center")
+        x, y = places[k].round(6)
+        across = ("right", "center", "left")[int(np.sign(x)) + 1]
+        along = "center" if abs(y) < 0.5 else "bottom" if y > 0 else "top"
+        panel.text(*places[k] * (1.05 + radius), label, ha=across, va=along, weight="bold")
+
+    moves = matrix * (1 - np.eye(count))
+    shown = (moves > 0) & ((moves >= min_prob) | (moves == moves.max(1, keepdims=True)))
+    smallest = np.sort(moves[shown])[-_LABELLED:][:1]
+    for i, j in np.argwhere(shown).tolist():
+        weight = np.sqrt(moves[i, j] / moves.max())
+        step = places[j] - places[i]
+        # All arrows bow by the same distance, so that long ones stay clear of other nodes.
+        bend = (0.32 if count <= 4 else 0.17) / np.hypot(*step)
+        arrow = FancyArrowPatch(
+            places[i], places[j], patchA=nodes[i], patchB=nodes[j], shrinkA=1, shrinkB=3,
+            connectionstyle=f"arc3,rad={-bend}", arrowstyle="-|>", mutation_scale=10 + 8 * weight,
+            linewidth=0.4 + 2.6 * weight, color=colours[i],
+        )  # fmt: skip
+        panel.add_patch(arrow)
+        if moves[i, j] >= smallest:
+            # Off the middle, where arrows between opposite nodes would cross.
+            t = 0.5 if (i - j) % count in (1, count - 1) else 0.36
+            place = places[i] + t * step + 2 * t * (1 - t) * bend * np.array([-step[1], step[0]])
+            box = {"facecolor": "white", "edgecolor": "none", "pad": 1}
+            panel.text(
+                *place, _number(moves[i, j]), ha="center", va="center", size="small", bbox=box
+            )
+    margin = radius + 0.2
+    low, high = places.min(0) - margin, places.max(0) + margin
+    panel.set(xlim=(low[0] - 0.2, high[0] + 0.2), ylim=(low[1], high[1]), aspect="equal")
+    panel.set_axis_off()
+    return ax
+
+
+def _number(probability: float) -> str:
+    """Two digits, and more where those would round to certainty."""
+    digits = 2 if probability in (0, 1) else max(2, int(-np.log10(1 - probability)) + 1)
+    return f"{probability:.{digits}g}"

@@ -1,0 +1,188 @@
+"""The transition matrix and its stationary distribution: as draws, and against a covariate."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from bayeshmm.results.labels import interval_names
+from bayeshmm.results.plots import style
+
+_POINTS = 60  # along a covariate
+
+
+def plot_transitions(
+    fit: Any,
+    covariate: Any = None,
+    *,
+    at: Mapping | None = None,
+    ml: Any = None,
+    map: Any = None,
+    prob: float = 0.9,
+    ax: Any = None,
+) -> Any:
+    """A K x K grid with each move's posterior density, or its probability for a point estimate.
+
+    Args:
+        covariate: Draw each probability against this, with a band. It defaults to the first
+            covariate of the transitions that `at` leaves open.
+        at: One value each for other covariates, as `transition_matrix` takes them.
+        ml: An ML estimate of the same model to mark, whatever its labelling.
+        map: Likewise for MAP.
+        prob: The probability of the shaded interval.
+    """
+    levels, count = interval_names(prob)[0], len(fit.states)
+    covariate, values = _sweep(fit, covariate, at)
+    where = _where(at, covariate, values)
+    draws = draws_of(fit.transition_matrix(**where), values is not None)
+    marks = {
+        name: draws_of(_aligned(name, other, fit).transition_matrix(**where), values is not None)[0]
+        for name, other in {"ml": ml, "map": map}.items()
+        if other is not None
+    }
+    size = min(3.6 + 1.3 * count, 14), min(2.6 + 0.95 * count, 11)
+    ax, grid = style.panels(ax, (count, count), size, share_x=values is not None)
+    colours, labels = style.state_colours(count), style.state_labels(fit.states)
+    for (i, j), cell in np.ndenumerate(grid):
+        own = {name: matrix[..., i, j] for name, matrix in marks.items()}
+        if values is None:
+            _distribution(cell, draws[:, i, j], own, colours[j], levels)
+        else:
+            _curve(cell, values, draws[..., i, j], colours[j], levels)
+            for name, curve in own.items():
+                cell.plot(
+                    np.arange(len(curve)) if _are_levels(values) else values, curve, **_line(name)
+                )
+            style.few_ticks(cell.yaxis)
+            cell.set_xlabel(style.text(covariate) if i == count - 1 else "")
+        cell.tick_params(labelsize="x-small" if count > 4 else "small")
+        cell.set_title(f"to {labels[j]}" * (i == 0), fontsize="medium")
+        cell.set_ylabel(f"from {labels[i]}" * (j == 0))
+    if marks:
+        corner = grid[0, -1]
+        handles = [corner.plot([], [], **_line(name))[0] for name in marks]
+        names = [style.ESTIMATORS[name]["label"] for name in marks]
+        style.legend(corner, handles, names, loc="upper left", bbox_to_anchor=(1, 1))
+    return ax
+
+
+def plot_stationary(
+    fit: Any, covariate: Any = None, *, at: Mapping | None = None, prob: float = 0.9, ax: Any = None
+) -> Any:
+    """The long-run share of each state with its interval, against a covariate if there is one.
+
+    Arguments as `plot_transitions`.
+    """
+    levels = interval_names(prob)[0]
+    covariate, values = _sweep(fit, covariate, at)
+    draws = draws_of(fit.stationary(**_where(at, covariate, values)), values is not None)
+    ax, ((panel,),) = style.panels(ax, (1, 1), (6.4, 4))
+    colours, labels = style.state_colours(len(fit.states)), style.state_labels(fit.states)
+    if values is None:
+        panel.bar(range(len(labels)), draws.mean(0), color=colours, tick_label=labels)
+        panel.vlines(range(len(labels)), *np.quantile(draws, levels, 0), color=style.INK)
+    else:
+        for k, colour in enumerate(colours):
+            _curve(panel, values, draws[..., k], colour, levels, (k - (len(colours) - 1) / 2) / 20)
+        panel.set(xlabel=style.text(covariate), ylim=(0, 1))
+        style.legend(panel, style.swatches(colours), labels)
+    panel.set_ylabel("stationary probability")
+    return ax
+
+
+def draws_of(array: Any, swept: bool = False) -> np.ndarray:
+    """A matrix or distribution with one axis of draws first, and then one of values if `swept`."""
+    states = [size for dim, size in array.sizes.items() if dim.endswith("state")]
+    draws = array.values.reshape(
+        array.sizes.get("chain", 1) * array.sizes.get("draw", 1), -1, *states
+    )
+    if not swept and draws.shape[1] > 1:
+        raise ValueError("There is more than one matrix to draw. Give one value each in at=.")
+    return draws if swept else draws[:, 0]
+
+
+def _sweep(fit: Any, covariate: Any, at: Mapping | None) -> tuple[Any, Any]:
+    """The covariate to vary, if any, and its values: its levels, or a grid over its range."""
+    valid = list(getattr(fit.model.transitions, "covariates", ()))
+    if covariate is not None and not valid:
+        raise ValueError("The transitions have no covariates. See LogitTransitions.")
+    style.chosen("covariate", covariate, valid)
+    at = at or {}
+    open_ = [name for name in valid if np.size(at.get(name, ())) != 1]
+    if covariate is None and not open_:
+        return None, None
+    covariate = open_[0] if covariate is None else covariate
+    if covariate in at:
+        return covariate, np.ravel(at[covariate])
+    if fit.table is None:
+        raise ValueError(f"With no data to give its range, pass at={{{covariate!r}: values}}.")
+    if not fit.table.is_numeric(covariate):
+        return covariate, np.array(fit.table.levels(covariate), object)
+    seen = fit.table.numbers(covariate)
+    return covariate, np.linspace(np.nanmin(seen), np.nanmax(seen), _POINTS)
+
+
+def _where(at: Mapping | None, covariate: Any, values: Any) -> dict:
+    at = dict(at or {}) | ({} if values is None else {covariate: values})
+    return {"at": at} if at else {}
+
+
+def _aligned(name: str, other: Any, fit: Any) -> Any:
+    if not hasattr(other, "aligned_to") or other.states != fit.states:
+        raise ValueError(f"{name} must be a result of fit_{name} for the same model.")
+    return other.aligned_to(fit)
+
+
+def _line(name: str) -> dict[str, Any]:
+    return {"color": style.INK, "linestyle": style.ESTIMATORS[name]["linestyle"], "linewidth": 1.3}
+
+
+def _are_levels(values: np.ndarray) -> bool:
+    return values.dtype.kind not in "iuf"
+
+
+def _curve(
+    ax: Any, values: np.ndarray, draws: np.ndarray, colour: Any, levels: list, shift: float = 0
+) -> None:
+    low, high = np.quantile(draws, levels, axis=0)
+    if _are_levels(values):
+        x = np.arange(len(values))
+        ax.vlines(x + shift, low, high, color=colour)
+        ax.plot(x + shift, draws.mean(0), "o", color=colour)
+        ax.set_xticks(x, list(map(style.text, values)))
+        ax.set_xlim(-0.5, len(x) - 0.5)
+    else:
+        ax.fill_between(values, low, high, color=colour, alpha=0.25, linewidth=0)
+        ax.plot(values, draws.mean(0), color=colour)
+        ax.margins(x=0)
+
+
+def _distribution(ax: Any, draws: np.ndarray, marks: dict, colour: Any, levels: list) -> None:
+    """The density of a probability on its own scale, or a bar if it has one value."""
+    from scipy.ndimage import gaussian_filter1d
+
+    ax.set_yticks([])
+    ax.spines["left"].set_visible(False)
+    for name, value in marks.items():
+        ax.axvline(value, **_line(name), zorder=3, clip_on=False)
+    low, high = np.quantile(draws, [0.001, 0.999])
+    if high - low < 1e-9:
+        ax.barh(0, [1, draws.mean()], color=["#eeeeee", colour])
+        ax.text(0.5, 0.55, f"{draws.mean():.3g}", ha="center", va="bottom")
+        ax.set(xlim=(0, 1), ylim=(-0.4, 1.6), xticks=[0, 1])
+        return
+    pad = (high - low) / 10
+    low, high = (
+        max(min([low, *marks.values()]) - pad, 0),
+        min(max([high, *marks.values()]) + pad, 1),
+    )
+    counts, edges = np.histogram(draws, 200, (low, high))
+    # Silverman's bandwidth. The filter reflects at the ends, so no mass leaks past 0 or 1.
+    width = 1.06 * draws.std() * len(draws) ** -0.2 / (edges[1] - edges[0])
+    x = (edges[1:] + edges[:-1]) / 2
+    density = gaussian_filter1d(counts / len(draws) / np.diff(edges), max(width, 0.5))
+    lower, upper = np.quantile(draws, levels)
+    ax.fill_between(x, density, where=(lower <= x) & (x <= upper), color=colour, alpha=0.35, lw=0)
+    ax.plot(x, density, color=colour)
+    ax.set(xlim=(low, high), ylim=(0, 1.08 * density.max()))
+    style.few_ticks(ax.xaxis, 4)

@@ -1,0 +1,1 @@
+"""Fits as netCDF files. docs/saving.md states the format."""

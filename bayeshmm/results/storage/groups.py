@@ -1,0 +1,83 @@
+"""The groups of a file that ArviZ reads, under names that netCDF can hold."""
+
+import re
+from collections.abc import Hashable, Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bayeshmm.model.parameter import Axes
+from bayeshmm.results.base import Fitted
+from bayeshmm.results.columns import by_column
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+# Arrays by name, each with its dimensions and their labels.
+Variables = dict[Hashable, tuple[Any, np.ndarray]]
+
+_UNWRITABLE = "\x00-\x1f\x7f\ud800-\udfff"
+_TYPES = {"diverging": bool, "n_steps": int}
+
+
+def public_groups(fit: Fitted) -> tuple[dict[str, "xr.Dataset"], dict[str, tuple[str, str]]]:
+    """The groups, and the group and variable that hold each parameter."""
+    # Many draws with no sampler behind them are from the prior; an estimate is a single draw.
+    main = "posterior" if hasattr(fit, "sample_stats") or len(fit.flat) == 1 else "prior"
+    lead = (("chain", range(fit.packed.shape[0])), ("draw", range(fit.packed.shape[1])))
+    contents: dict[str, Variables] = {main: {}, "constant_data": {}}
+    draws = fit.joint.unpack(fit.packed)
+    for p in fit.joint.parameters:
+        values = draws[p.name]
+        if fit.joint.num_free and not p.varies().any() and (values == values[0, 0]).all():
+            contents["constant_data"][p.name] = p.axes, values[0, 0]
+        else:
+            contents[main][p.name] = (*lead, *p.axes), values
+    stats = getattr(fit, "sample_stats", {}).items()
+    contents["sample_stats"] = {k: (lead, x.astype(_TYPES.get(k, float))) for k, x in stats}
+    contents["observed_data"] = {} if fit.table is None else _observed(fit)
+
+    groups, places = {}, dict[str, tuple[str, str]]()
+    for group, variables in contents.items():
+        if variables:
+            groups[group], names = _dataset(variables)
+            if group in (main, "constant_data"):
+                places |= {str(key): (group, name) for key, name in names.items()}
+    return groups, places
+
+
+def _observed(fit: Fitted) -> Variables:
+    table, batch = fit.prepare(None)
+    values = [np.where(x["seen"].T, x["y"].T, np.nan).T for x in batch.inputs[2:]]
+    axes = (("step", range(table.num_steps)),)
+    return {name: (axes, y[: table.num_steps]) for name, y in by_column(fit.joint, values).items()}
+
+
+def _dataset(variables: Variables) -> tuple["xr.Dataset", dict[Hashable, str]]:
+    import xarray as xr
+
+    axes: Axes = tuple(dict(axis for own, _ in variables.values() for axis in own).items())
+    safe = _safe_names([*dict(axes), *variables])
+    dims = dict(zip(dict(axes), safe, strict=False))
+    names = dict(zip(variables, safe[len(axes) :], strict=True))
+    arrays = {names[key]: ([dims[d] for d, _ in own], x) for key, (own, x) in variables.items()}
+    return xr.Dataset(arrays, {dims[dim]: _labels(labels) for dim, labels in axes}), names
+
+
+def _safe_names(names: Iterable[Hashable]) -> list[str]:
+    safe: list[str] = []
+    for name in names:
+        text = re.sub(rf"[/{_UNWRITABLE}]|^\W|\s$|^$", "_", str(name))
+        while text in safe:
+            text += "_"
+        safe.append(text)
+    return safe
+
+
+def _labels(labels: Any) -> np.ndarray:
+    """Numbers stay numbers, and all else becomes text. The description has the labels exactly."""
+    if isinstance(labels, range):
+        return np.arange(len(labels))
+    if {type(label) for label in labels} <= {int, float} and np.array(labels).dtype != object:
+        return np.array(labels)
+    return np.array([re.sub(f"[{_UNWRITABLE}]", "?", str(label)) for label in labels], object)

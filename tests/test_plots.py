@@ -1,0 +1,214 @@
+import runpy
+import sys
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.colors import to_hex
+from matplotlib.dates import date2num
+from matplotlib.patches import FancyArrowPatch
+from matplotlib.text import Text
+from scipy import stats
+
+import bayeshmm as bh
+from bayeshmm.results.plots.style import PALETTE
+
+rng = np.random.default_rng(0)
+STATE = np.arange(120) // 15 % 2
+Y = pd.Series(rng.normal(4.0 * STATE, 1), pd.date_range("2020", periods=120), name=r"$\nosuch$")
+Y.iloc[40:44] = np.nan
+NAMES = ["_low", "<b>$a^$</b>"]
+MODEL = bh.HMM(NAMES, bh.Gaussian())
+CHAIN = {"initial": [0.5, 0.5], "transition": [[0.9, 0.1], [0.2, 0.8]]}
+PLOTS = ["transitions", "stationary", "graph", "states", "emissions", "forecast", "residuals"]
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    plt.close("all")
+
+
+@pytest.fixture(scope="module")
+def comparison():
+    return MODEL.compare_estimators(Y, holdout=None, sampler="gibbs")
+
+
+@pytest.fixture(scope="module")
+def posterior(comparison):
+    return comparison.fits["bayes"]
+
+
+def texts(ax):
+    figure = np.ravel(ax)[0].figure
+    figure.canvas.draw()
+    return [text.get_text().replace(r"\$", "$") for text in figure.findobj(Text)]
+
+
+def lines(ax, colour):
+    return [line for line in ax.lines if to_hex(line.get_color()) == colour.lower()]
+
+
+@pytest.mark.parametrize("name", PLOTS)
+@pytest.mark.parametrize("estimator", ["ml", "bayes"])
+def test_plots_take_ax_and_keep_labels_as_text(comparison, estimator, name):
+    settings = dict(plt.rcParams)
+    ax = plt.subplots()[1]
+    assert getattr(comparison.fits[estimator], f"plot_{name}")(ax=ax) is ax
+    assert len(plt.get_fignums()) == 1 and dict(plt.rcParams) == settings
+    shown = " ".join(texts(ax))
+    assert all(label in shown for label in ([Y.name] if name == "residuals" else NAMES))
+
+
+def test_transition_densities_and_marks(comparison, posterior):
+    grid = comparison.plot_transitions()
+    for (i, j), cell in np.ndenumerate(grid):
+        x, density = lines(cell, PALETTE[j])[0].get_data()
+        assert np.trapezoid(density, x) == pytest.approx(1, abs=0.01)
+        mean = float(posterior.params["transition"][i, j])
+        assert np.trapezoid(x * density, x) == pytest.approx(mean, abs=0.003)
+        marked = [line.get_xdata()[0] for line in cell.lines[:2]]
+        assert marked == [comparison.fits[n].params["transition"][i, j] for n in ("ml", "map")]
+
+
+def test_marks_follow_the_posteriors_labels(comparison, posterior):
+    swapped = MODEL.fit_ml(Y, init={"loc": [4, 0], "scale": [1, 1]})
+    mark = posterior.plot_transitions(ml=swapped)[0, 0].lines[0].get_xdata()[0]
+    assert mark == pytest.approx(float(comparison.fits["ml"].params["transition"][0, 0]), abs=1e-4)
+
+
+def test_states_lie_on_their_dates_with_skipped_times_as_gaps(posterior):
+    kept = Y.dropna()
+    ax = posterior.plot_states(bh.Data(kept.iloc[::-1], time=kept.index[::-1], freq="D"))
+    dots = ax.collections[0]
+    np.testing.assert_array_equal(
+        dots.get_offsets().data[STATE >= 0][Y.notna()].T, [date2num(kept.index), kept]
+    )
+    colours = np.array([to_hex(c).upper() for c in dots.get_facecolors()])
+    np.testing.assert_array_equal(
+        colours, np.take(PALETTE, posterior.smooth().to_numpy().argmax(1))
+    )
+    assert np.isnan(ax.lines[0].get_ydata()[41:45]).all()
+
+
+def test_sequences_are_not_joined(posterior):
+    data = bh.Data(Y.fillna(0).to_numpy(), sequence=["$a"] * 50 + ["b"] * 70)
+    ax = posterior.plot_states(data)
+    assert np.isnan(ax.lines[-1].get_ydata()[51]) and "$a" in texts(ax)
+    assert len(posterior.plot_states(data, sequence="b").collections[0].get_offsets()) == 70
+    ax = posterior.plot_forecast(5, given=data, sequence="b")
+    np.testing.assert_array_equal(
+        ax.lines[1].get_ydata(), posterior.forecast(5, given=data).mean.loc["b"].iloc[:, 0]
+    )
+
+
+def test_a_long_series_of_eight_states_stays_light():
+    fit = bh.HMM(8, bh.Gaussian(3.0 * np.arange(8), 1), initial=np.full(8, 1 / 8)).with_params(
+        transition=0.92 * np.eye(8) + 0.01
+    )
+    ax = fit.plot_states(rng.normal(np.arange(100_000) // 500 % 8 * 3, 1))
+    dots, *areas = ax.collections
+    assert len(dots.get_offsets()) <= 20_000 and dots.get_rasterized()
+    assert [to_hex(area.get_facecolor()[0]).upper() for area in areas] == list(PALETTE)
+    assert max(len(area.get_paths()[0]) for area in areas) < 10_000
+
+
+def test_emission_curves_are_weighted_densities(comparison):
+    fit = comparison.fits["ml"]
+    ax, shares = fit.plot_emissions(), fit.smooth()[Y.notna()].mean().to_numpy()
+    for k in range(2):
+        x, y = lines(ax, PALETTE[k])[0].get_data()
+        density = stats.norm.pdf(x, fit.params["loc"][k], fit.params["scale"][k])
+        np.testing.assert_allclose(y, shares[k] * density, rtol=1e-9)
+
+
+def test_emissions_of_counts_symbols_vectors_and_zeros():
+    data = pd.DataFrame(
+        {
+            "n": rng.poisson(1 + 5 * STATE),
+            "s": np.where(STATE, "$x", "_y"),
+            "a": Y.to_numpy(),
+            "b": rng.normal(size=120),
+            "g": rng.gamma(2, size=120) * (np.arange(120) % 4 > 0),
+            "k": rng.binomial(5, 0.3, 120),
+            "of": 5 + np.arange(120) % 2 * 4,
+        }
+    )
+    emissions = {
+        "n": bh.Poisson([1, 6]),
+        "s": bh.Categorical(["_y", "$x"], [[0.9, 0.1], [0.3, 0.7]]),
+        ("a", "b"): bh.MultivariateGaussian([[0, 0], [4, 1]], [[1, 0.5], [0.5, 4]]),
+        "g": bh.ZeroInflated(bh.Exponential(0.5), gate=0.25),
+        "k": bh.Binomial("of", 0.3),
+    }
+    fit = bh.HMM(2, emissions).with_params(**CHAIN)
+    share = fit.smooth(data)[1].mean()
+    counts, symbols, _, second, gated, bounded = fit.plot_emissions(data)
+    expected = {
+        counts: stats.poisson(6).pmf,
+        second: stats.norm(1, 2).pdf,
+        gated: lambda x: 0.75 * stats.expon(scale=2).pdf(x),
+    }
+    for ax, density in expected.items():
+        x, y = lines(ax, PALETTE[1])[0].get_data()
+        np.testing.assert_allclose(y, share * density(x), rtol=1e-9)
+    assert "25% are exactly 0" in gated.get_xlabel() and "$x" in texts(symbols)
+    np.testing.assert_allclose(symbols.containers[2].datavalues, share * np.array([0.3, 0.7]))
+    x, y = lines(bounded, PALETTE[1])[0].get_data()
+    mixed = (stats.binom.pmf(x, 5, 0.3) + stats.binom.pmf(x, 9, 0.3)) / 2
+    np.testing.assert_allclose(y / share, mixed, atol=0.01)
+
+
+def test_the_graph_has_no_arrow_for_a_forbidden_move():
+    fit = bh.HMM(3, bh.Gaussian(0, 1), initial=[1, 0, 0]).with_params(
+        transition=[[0.9996, 0.0004, 0], [0.25, 0.745, 0.005], [0, 0, 1]]
+    )
+    ax = fit.plot_graph()
+    assert len(ax.findobj(FancyArrowPatch)) == 2
+    assert {"0.9996", "0.0004", "0.25", "1"} <= set(texts(ax))
+
+
+def test_the_fan_is_the_forecasts_interval(posterior):
+    forecast = posterior.forecast(10, prob=0.8)
+    ax = posterior.plot_forecast(forecast)
+    x, y = ax.collections[0].get_paths()[0].vertices.T
+    assert (y.min(), y.max()) == (forecast.lower.min(axis=None), forecast.upper.max(axis=None))
+    assert x.min() == date2num(pd.Timestamp("2020-04-30")) and "80% interval" in texts(ax)
+
+
+def test_residual_panels(posterior):
+    _, quantiles, memory = posterior.plot_residuals()
+    residuals = posterior.residuals().iloc[:, 0]
+    np.testing.assert_array_equal(
+        quantiles.collections[1].get_offsets()[:, 1], np.sort(residuals.dropna())
+    )
+    assert memory.collections[1].get_segments()[0][1, 1] == pytest.approx(
+        residuals.autocorr(), abs=0.02
+    )
+
+
+def test_bad_arguments_are_named(posterior):
+    for call, words in [
+        (lambda: posterior.plot_states(column="z"), "column must be one of"),
+        (lambda: posterior.plot_states(sequence="z"), "sequence must be one of"),
+        (lambda: posterior.plot_transitions("z"), "no covariates"),
+        (lambda: posterior.plot_transitions(ml=posterior), "fit_ml"),
+        (lambda: posterior.plot_transitions(ax=plt.subplots(3)[1]), "2 x 2"),
+        (lambda: posterior.plot_emissions(prob=90), "between 0 and 1"),
+    ]:
+        with pytest.raises(ValueError, match=words):
+            call()
+    many = bh.HMM(13, bh.Gaussian(0, 1), initial=np.eye(13)[0]).with_params(transition=np.eye(13))
+    with pytest.raises(ValueError, match="limit is 144"):
+        many.plot_transitions()
+
+
+def test_the_demo_runs(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["demo", str(tmp_path / "demo.png")])
+    script = runpy.run_path(str(Path(__file__).parent.parent / "models" / "gdp_volatility.py"))
+    calm = script["posterior"].smooth()["calm"]
+    assert calm["1970":"1983"].mean() < 0.1 and calm["1985":"2006"].mean() > 0.75
+    assert "No problems found" in capsys.readouterr().out
+    assert plt.imread(tmp_path / "demo.png").std() > 0.1

@@ -1,0 +1,278 @@
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import ClassVar
+
+import h5py
+import jax
+import numpy as np
+import numpyro.distributions as dist
+import pandas as pd
+import pytest
+import xarray as xr
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpyro.distributions import constraints
+
+import bayeshmm as bh
+from bayeshmm.data import as_table
+from bayeshmm.model.emissions import gaussian
+from bayeshmm.model.precision import double
+from bayeshmm.results.storage import container
+
+ROOT = Path(__file__).parent.parent
+rng = np.random.default_rng(0)
+STATE = np.arange(120) // 15 % 2
+Y = pd.Series(rng.normal(4.0 * STATE, 1), pd.date_range("2020", periods=120), name="y")
+MODEL = bh.HMM(["low", "high"], bh.Gaussian())
+
+
+class Laplace(bh.Family):
+    parameters: ClassVar = {"loc": constraints.real, "scale": constraints.positive}
+
+    def __init__(self, doubled):
+        super().__init__()
+        self.width = 2 * doubled
+
+    def default_priors(self, y):
+        return {"loc": dist.Normal(y.mean(), self.width), "scale": dist.Gamma(2.0, 2 / y.std())}
+
+    def distribution(self, loc, scale):
+        return dist.Laplace(loc, scale)
+
+
+@double
+def unfitted(model, data):
+    """A fit at typical values of the parameters, which costs no compiling."""
+    table = as_table(data)
+    joint = model.bind(table)
+    return bh.Fit(model, joint, joint.pack(joint.start)[None, None], table)
+
+
+def reloaded(fit, folder, **options):
+    fit.save(folder / "fit.nc")
+    again = bh.load(folder / "fit.nc", **options)
+    assert type(again) is type(fit) and repr(again.model) == repr(fit.model)
+    assert again.priors == fit.priors and again.states == fit.states
+    xr.testing.assert_identical(again.draws, fit.draws)
+    assert jax.tree.structure(again.joint) == jax.tree.structure(fit.joint)
+    for a, b in zip(jax.tree.leaves(again.joint), jax.tree.leaves(fit.joint), strict=True):
+        np.testing.assert_allclose(a, b, rtol=1e-15)
+    return again
+
+
+@pytest.fixture(scope="module")
+def posterior():
+    return MODEL.fit_bayes(Y, sampler="gibbs")
+
+
+@pytest.fixture(scope="module")
+def saved(posterior, tmp_path_factory):
+    path = tmp_path_factory.mktemp("saved") / "posterior.nc"
+    posterior.save(path)
+    return path
+
+
+def test_a_posterior_comes_back_whole(posterior, tmp_path):
+    again = reloaded(posterior, tmp_path)
+    pd.testing.assert_frame_equal(again.summary(), posterior.summary(), check_exact=True)
+    assert again.diagnostics() == posterior.diagnostics() and repr(again) == repr(posterior)
+    np.testing.assert_equal(again.sample_stats, posterior.sample_stats)
+
+
+@pytest.mark.parametrize("method", ["fit_ml", "fit_map", "sample_prior"])
+def test_estimates_and_prior_draws_come_back_whole(method, tmp_path):
+    fit = getattr(MODEL, method)(Y)
+    again = reloaded(fit, tmp_path)
+    assert again.title == fit.title and again.score() == fit.score()
+
+
+def test_a_new_process_gives_identical_results(posterior, saved):
+    code = (
+        "import sys, bayeshmm as bh; fit = bh.load(sys.argv[1]); "
+        "print(fit.score().hex(), fit.smooth().to_csv(), fit, sep='|', end='')"
+    )
+    run = subprocess.run(
+        [sys.executable, "-c", code, saved], cwd=ROOT, capture_output=True, text=True, check=True
+    )
+    assert run.stdout == f"{posterior.score().hex()}|{posterior.smooth().to_csv()}|{posterior}"
+
+
+def test_arviz_opens_the_file(posterior, saved):
+    import arviz as az
+
+    opened = az.from_netcdf(saved)
+    np.testing.assert_array_equal(
+        opened.posterior["loc"].sel(state="high"), posterior.draws["loc"][..., 1]
+    )
+    np.testing.assert_array_equal(opened.observed_data["y"], Y)
+    assert len(az.summary(opened)) == len(posterior.summary())
+
+
+def test_priors_outlive_a_change_of_defaults(posterior, saved, tmp_path, monkeypatch):
+    shared = unfitted(bh.HMM(2, bh.Gaussian(loc=bh.Shared())), Y)
+    shared.save(tmp_path / "shared.nc")
+    monkeypatch.setattr(gaussian, "WIDTH", 50.0)
+    for fit, path in [(posterior, saved), (shared, tmp_path / "shared.nc")]:
+        assert unfitted(fit.model, Y).priors != fit.priors
+        assert bh.load(path).priors == fit.priors
+
+
+@pytest.mark.parametrize(
+    "labels", [["é/ü", "状態"], [7, 3], [1, "1"], [("a", 1), 2.5], ["", "a\x00b"], [True, None]]
+)
+def test_awkward_labels(labels, tmp_path):
+    frame = pd.DataFrame({"km/h": Y.to_numpy(), "km_h": STATE, 3: ["a/b", 5] * 60, "step": STATE})
+    emissions = {"km/h": bh.Gaussian(), "km_h": bh.Poisson(), 3: bh.Categorical()}
+    model = bh.HMM(labels, emissions | {"step": bh.Bernoulli()})
+    fit = unfitted(model, bh.Data(frame, sequence=["ö/1"] * 50 + [2] * 70))
+    again = reloaded(fit, tmp_path)
+    assert list(map(type, again.states)) == list(map(type, labels))
+    assert again.table.names == fit.table.names
+    np.testing.assert_equal(again.table.columns, fit.table.columns)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        bh.HMM(
+            2, bh.Gaussian(dist.TruncatedNormal(0.0, 3.0, low=-1.0), bh.Shared(dist.HalfCauchy(2)))
+        ),
+        bh.HMM(2, bh.Gaussian([0, 4], gaussian.root_inverse_gamma(2.0, 1.0)), initial=[1, 0]),
+        bh.HMM(2, bh.Gaussian(prior=bh.NormalInverseGamma([0, 4], 1, 2, 3)), initial="stationary"),
+        bh.HMM(
+            2,
+            bh.MultivariateGaussian(),
+            transitions=bh.Transitions(2, stickiness=5, allowed=[[True, True], [False, True]]),
+            initial=dist.Dirichlet(np.array([3.0, 1])),
+            order_by="loc",
+        ),
+    ],
+)
+def test_custom_priors_masks_and_fixed_values(model, tmp_path):
+    reloaded(unfitted(model, np.c_[Y, Y[::-1]]), tmp_path)
+
+
+def test_known_parameters(tmp_path):
+    fit = bh.HMM(2, bh.Categorical(["a", "b"]), initial="stationary").with_params(
+        transition=[[0.7, 0.3], [0.4, 0.6]], probs=[[0.1, 0.9], [0.6, 0.4]]
+    )
+    assert reloaded(fit, tmp_path).table is None
+
+
+def test_a_users_family_must_be_passed_in(tmp_path):
+    fit = unfitted(bh.HMM(2, Laplace(3)), Y)
+    assert reloaded(fit, tmp_path, families=[Laplace]).model.emissions.width == 6
+    with pytest.raises(ValueError, match=r"families=\[Laplace\]"):
+        bh.load(tmp_path / "fit.nc")
+    with pytest.raises(ValueError, match="list of classes"):
+        bh.load(tmp_path / "fit.nc", families=[Laplace(3)])
+
+
+def test_subclasses_keep_their_own_fields(posterior, tmp_path):
+    @dataclass(frozen=True, eq=False, repr=False)
+    class Traced(bh.Fit):
+        elbo: np.ndarray
+
+    fit = Traced(MODEL, posterior.joint, posterior.packed, posterior.table, np.arange(500.0))
+    np.testing.assert_array_equal(reloaded(fit, tmp_path, families=[Traced]).elbo, fit.elbo)
+
+
+def test_a_failed_save_leaves_the_old_file(posterior, tmp_path, monkeypatch):
+    path = tmp_path / "fit.nc"
+    path.write_text("old")
+    path.chmod(0o600)
+    with pytest.raises(ValueError, match="Cannot save the value"):
+        replace(posterior, model=bh.HMM([len, max], bh.Gaussian())).save(path)
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="full"):
+        patch.setattr(os, "fsync", lambda _: (_ for _ in ()).throw(OSError("disk full")))
+        posterior.save(path)
+    assert path.read_text() == "old" and list(tmp_path.iterdir()) == [path]
+    posterior.save(path)
+    assert path.stat().st_mode & 0o777 == 0o600
+    with pytest.raises(FileNotFoundError, match="no folder"):
+        posterior.save(tmp_path / "absent" / "fit.nc")
+
+
+@settings(max_examples=150, derandomize=True, deadline=None, database=None)
+@given(st.floats(0, 1, exclude_max=True), st.integers(0, 255))
+def test_any_damage_is_reported(saved, where, flip):
+    content = bytearray(saved.read_bytes())
+    position = int(where * len(content))
+    content[position] ^= flip
+    damaged = saved.with_name("damaged.nc")
+    damaged.write_bytes(content if flip % 4 else content[:position])
+    with pytest.raises(ValueError, match=r"damaged\.nc.*(truncated|damaged)"):
+        bh.load(damaged)
+
+
+def test_foreign_and_newer_files(posterior, tmp_path, monkeypatch):
+    path = tmp_path / "other.nc"
+    path.write_text("a,b\n1,2\n")
+    with pytest.raises(ValueError, match="not a saved fit"):
+        bh.load(path)
+    posterior.draws.to_netcdf(path, engine="h5netcdf")
+    with pytest.raises(ValueError, match="not a fit saved by bayeshmm"):
+        bh.load(path)
+    with monkeypatch.context() as patch:
+        patch.setattr(container, "VERSION", 2)
+        posterior.save(path)
+    with pytest.raises(ValueError, match=r"version 2.*Upgrade"):
+        bh.load(path)
+
+
+@pytest.mark.parametrize("name", [("bayeshmm", "Workers"), ("builtins", "dict"), ("user", "Path")])
+def test_only_listed_classes_are_built(saved, tmp_path, name):
+    groups = container.read(saved)
+    description = json.loads(groups["bayeshmm"]["description"].values.tobytes())
+    description["model"] = ["object", *name, {}]
+    text = np.frombuffer(json.dumps(description).encode(), np.uint8)
+    groups["bayeshmm"] = groups["bayeshmm"].assign(description=("byte", text))
+    container.write(tmp_path / "edited.nc", groups)
+    with pytest.raises(ValueError, match=f"class.*'{name[1]}'"):
+        bh.load(tmp_path / "edited.nc")
+
+
+def test_the_file_names_no_module(saved):
+    with h5py.File(saved) as file:
+        text = file["bayeshmm/description"][:].tobytes().decode()
+    assert "bayeshmm." not in text and "numpyro." not in text and "packed" not in text
+
+
+def everything():
+    """A model with every family, and data for it."""
+    random = np.random.default_rng(1)
+    positive, counts = random.gamma(2, 1 + STATE), random.poisson(2 + 3 * STATE)
+    channels = {
+        "normal": (bh.Gaussian(scale=bh.Shared()), Y.to_numpy()),
+        "t": (bh.StudentT(df=dist.Gamma(2.0, 0.1)), Y.to_numpy()),
+        "mixture": (bh.GaussianMixture(3), Y.to_numpy()),
+        "gamma": (bh.Gamma(), positive),
+        "log": (bh.LogNormal(), positive),
+        "weibull": (bh.Weibull(), positive),
+        "wait": (bh.Exponential(), positive),
+        "gated": (bh.ZeroInflated(bh.Gamma(sd=bh.Shared())), positive * (counts > 1)),
+        "share": (bh.Beta(), positive / (1 + positive)),
+        "angle": (bh.VonMises(), random.vonmises(0, 1 + STATE)),
+        "poisson": (bh.Poisson(), counts),
+        "zeros": (bh.ZeroInflated(bh.Poisson()), counts),
+        "spread": (bh.NegativeBinomial(), counts),
+        "binomial": (bh.Binomial(30), counts),
+        "flag": (bh.Bernoulli(), counts % 2),
+        "symbol": (bh.Categorical(), np.array(["a", "é/"])[counts % 2]),
+    }
+    frame = pd.DataFrame({name: y for name, (_, y) in channels.items()}, Y.index)
+    frame[["u", "v"]], frame[["m", "n"]] = random.normal(size=(120, 2)), random.poisson(3, (120, 2))
+    vectors = {("u", "v"): bh.MultivariateGaussian(), ("m", "n"): bh.Multinomial()}
+    return {name: family for name, (family, _) in channels.items()} | vectors, frame
+
+
+def test_every_family_saves_fitted_and_known(tmp_path):
+    emissions, frame = everything()
+    fit = unfitted(bh.HMM(2, emissions), frame)
+    reloaded(fit, tmp_path)
+    values = fit.joint.unpack(fit.centre)
+    reloaded(fit.model.with_params(**values), tmp_path)
