@@ -17,7 +17,7 @@ from bayeshmm.inference.modes import Mode
 from bayeshmm.inference.workers import Workers
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.joint import Joint
-from bayeshmm.model.pytree import Array
+from bayeshmm.model.pytree import Array, Values
 
 MAX_TREE_DEPTH = 10
 # Warm-up stages. The scaling is learned again after each, unless the first shows it to be right.
@@ -35,6 +35,7 @@ class State(NamedTuple):
     log_step: Array
     target: Array  # the acceptance rate to tune the step size for; 0 to leave it alone
     averaging: Array  # the state of dual averaging
+    anchors: Values  # which settle the free coordinates of pooled parameters
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class Nuts(Sampler):
         joint: Joint, batch: Batch, state: State, words: Array, span: Array
     ) -> tuple[State, Array]:
         begin, count, thin = span
+        joint = joint.anchored(state.anchors)
 
         def potential(z: Array) -> Array:
             return -ascent.log_density(joint, batch, state.centre + state.root @ z, 1.0)[0]
@@ -90,9 +92,9 @@ class Nuts(Sampler):
     def start(self, mode: Mode, words: np.ndarray) -> Chain:
         """A chain at a random point about `mode`, further out than a typical draw."""
         z = 1.5 * np.random.default_rng(words).standard_normal(len(mode.free))
-        top = self._placed(mode.free, mode.root, 0 * z, 0.0)
+        top = self._placed(mode, 0 * z, 0.0)
         for shrink in 0.5 ** np.arange(10):
-            state = self._placed(mode.free, mode.root, shrink * z, -np.log(len(z)) / 4)
+            state = self._placed(mode, shrink * z, -np.log(len(z)) / 4)
             # Where the normal approximation is poor, a far point can lie in another mode's basin.
             if state.energy < top.energy + 3 * len(z) + 10:
                 return Chain(words, 0, state)
@@ -144,15 +146,18 @@ class Nuts(Sampler):
         chains, rows = self.run(workers, chains, length, "Warming up (NUTS)")
         return [changed(c, target=0, log_step=c.state.averaging[1]) for c in chains], rows
 
-    def _placed(self, centre: Array, root: Array, z: Array, log_step: Array) -> State:
-        slope = ascent.Surface(self.joint, self.batch, True).at(centre + root @ z)
+    def _placed(self, mode: Mode, z: Array, log_step: Array) -> State:
+        centre, root, joint = mode.free, mode.root, self.joint.anchored(mode.anchors)
+        slope = ascent.Surface(joint, self.batch, True).at(centre + root @ z)
         fields = (-slope.fit.objective, -root.T @ slope.gradient, log_step, 0, np.zeros(5))
-        return State(centre, root, z, *(np.asarray(field, float) for field in fields))
+        arrays: list = [np.asarray(field, float) for field in fields]
+        return State(centre, root, z, *[*arrays, mode.anchors])
 
     def _covariance(self, state: State, rows: np.ndarray) -> np.ndarray:
         """The covariance of z within chains, with correlations shrunk as far as they are noise."""
         packed = rows[..., : -len(self.stats)]
-        free = ascent.unconstrain(self.joint, packed.reshape(-1, packed.shape[-1]))
+        joint = self.joint.anchored(state.anchors)
+        free = ascent.unconstrain(joint, packed.reshape(-1, packed.shape[-1]))
         z = np.linalg.solve(state.root, (free - state.centre).T).T.reshape(*rows.shape[:2], -1)
         z = (z - z.mean(1, keepdims=True)).reshape(len(free), -1)
         count, size = z.shape

@@ -19,6 +19,7 @@ from bayeshmm.model.pytree import Array, Values
 
 _TASKS = 4  # fixed, so that sums do not depend on the number of cores
 _BLOCK_WORK = 10_000_000  # states times steps times draws in one compiled call
+_EFFECTS = 2000  # the effects of a new group that known parameters average over
 
 
 class Answer(NamedTuple):
@@ -34,12 +35,28 @@ Query = Callable[[Joint, Batch, Values, Array, Any], Answer]
 
 
 def over_draws(
-    query: Query, joint: Joint, batch: Batch, packed: np.ndarray, extra: Any = None, seed: int = 0
+    query: Query,
+    joint: Joint,
+    batch: Batch,
+    packed: np.ndarray,
+    extra: Any = None,
+    seed: int | None = None,
 ) -> Answer:
-    """The combined answers at the draws (N, packed), each with a random key of its own."""
-    words = seed_words(seed)
+    """The combined answers at the draws (N, packed), each with a random key of its own.
+
+    A group not seen in training gets fresh effects at each draw. At a single draw, averages are
+    over many such effects; or, if no `seed` is given, it is a typical group, with none.
+    """
+    words = seed_words(0 if seed is None else seed)
     if len(packed) == 1:
-        answer = jax.tree.map(np.asarray, _at_one(query, joint, batch, packed[0], words, extra))
+        is_new = bool(joint.new_groups(batch))
+        typical = is_new and seed is None
+        answer = _at_one(query, typical, joint, batch, packed[0], words, extra)
+        answer = jax.tree.map(np.asarray, answer)
+        if is_new and not typical and jax.tree.leaves(answer[:2]):
+            repeated = np.repeat(packed, _EFFECTS, 0)
+            many = over_draws(query, joint, batch, repeated, extra, seed)
+            answer = many._replace(each=answer.each)
         return answer._replace(each=jax.tree.map(lambda x: x[None], answer.each))
     size = int(np.clip(_BLOCK_WORK // (len(batch.first) * joint.num_states), 1, 64))
     inputs = jax.device_put((joint, batch, extra))
@@ -85,11 +102,13 @@ def require_possible(joint: Joint, batch: Batch, table: Table, packed: np.ndarra
         )
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(jax.jit, static_argnums=(0, 1))
 def _at_one(
-    query: Query, joint: Joint, batch: Batch, packed: Array, words: Array, extra: Any
+    query: Query, typical: bool, joint: Joint, batch: Batch, packed: Array, words: Array, extra: Any
 ) -> Answer:
-    return query(joint, batch, joint.unpack(packed), key_of(words), extra)
+    key = key_of(words)
+    params = joint.with_new_groups(None if typical else key, joint.unpack(packed), batch)
+    return query(joint, batch, params, key, extra)
 
 
 @partial(jax.jit, static_argnums=0)
@@ -100,7 +119,9 @@ def _at_many(
 
     @jax.jit
     def at(i: Array) -> Answer:
-        return query(joint, batch, joint.unpack(packed[i]), key_of(words, begin + i), extra)
+        key = key_of(words, begin + i)
+        params = joint.with_new_groups(key, joint.unpack(packed[i]), batch)
+        return query(joint, batch, params, key, extra)
 
     def step(i: Array, total: Answer) -> Answer:
         answer = at(i)

@@ -1,17 +1,24 @@
 """An emission channel: a family bound to its columns."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from typing import Any
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from numpyro.distributions import Distribution
 
 from bayeshmm.data import Table
+from bayeshmm.model.batch import Lookup
 from bayeshmm.model.emissions.family import Columns, Family, Observed, seen_values
+from bayeshmm.model.groups import by_step
+from bayeshmm.model.links import link_for
 from bayeshmm.model.parameter import Shared, Slot
 from bayeshmm.model.part import Part
+from bayeshmm.model.pooling import Pooled, pool
 from bayeshmm.model.pytree import Array, Values, pytree, static
+from bayeshmm.model.spaces import Real
 from bayeshmm.model.states import States
 
 
@@ -49,29 +56,70 @@ class Channel(Part):
         )
 
     def read(self, table: Table) -> Observed:
-        return self.family.read(table, self.find(table))
+        return self.family.read(table, self.find(table)) | self.read_groups(table)
 
     def columns_used(self, table: Table) -> tuple:
-        return (*self.find(table), *self.family.covariates())
+        return (*self.find(table), *self.family.covariates(), *super().columns_used(table))
 
     def by_state(self, params: Values, num_states: int) -> Values:
-        """The family's parameters, each with states on its first axis."""
-        values = self.own(params)
-        for parameter, name in zip(self.parameters, list(values), strict=True):
+        """The family's parameters, each with states on its first axis; if pooled, the population's."""
+        values = {}
+        for parameter, name in zip(self.parameters, self.family.parameters, strict=False):
+            values[name] = params[parameter.name]
             if "state" not in parameter.dims:
                 values[name] = jnp.broadcast_to(values[name], (num_states, *parameter.shape))
         return values
 
+    def over_steps(
+        self,
+        function: Callable[[Values, Observed], Any],
+        params: Values,
+        observed: Observed,
+        num_states: int,
+    ) -> Any:
+        """`function(values by state, observed)`, which gives a row a step, at each step's group."""
+        values = self.by_state(params, num_states)
+        if not self.pooled:
+            return function(values, observed)
+        tables = {name: x for name, x in observed.items() if isinstance(x, Lookup)}
+        rows = {name: x for name, x in observed.items() if name not in (*tables, "groups")}
+
+        def one_step(own: Values, row: Observed) -> Any:
+            result = function(values | own, tables | jax.tree.map(lambda x: x[None], row))
+            return jax.tree.map(lambda x: x[0], result)
+
+        return jax.vmap(one_step)(self.by_group(params, observed, num_states), rows)
+
+    def by_group(self, params: Values, observed: Observed, num_states: int) -> Values:
+        """The pooled parameters at each step, (T, K, ...)."""
+        values = {}
+        for p in self.pooled:
+            value = by_step(params[p.name], observed["groups"][p.name])
+            if "state" not in p.dims:
+                value = jnp.repeat(value[:, None], num_states, 1)
+            values[p.population.removeprefix(self.prefix)] = value
+        return values
+
+    def along(self, params: Values, observed: Observed, path: Array, num_states: int) -> Values:
+        """The family's parameters at each step of `path`, (T, ...)."""
+        values = {name: value[path] for name, value in self.by_state(params, num_states).items()}
+        pooled = self.by_group(params, observed, num_states).items()
+        return values | {name: value[jnp.arange(len(path)), path] for name, value in pooled}
+
+    def tidied(self, draws: Values) -> Values:
+        """This channel's draws (N, ...) after the family's `tidy`."""
+        # The family knows nothing of groups, and would relabel the population apart from them.
+        return {} if self.pooled else self.prefixed(self.family.tidy(self.own(draws)))
+
     def log_density(self, params: Values, observed: Observed, num_states: int) -> Array:
         """log p(y_t | state k), (T, K)."""
-        return self.family.log_density(self.by_state(params, num_states), observed)
+        return self.over_steps(self.family.log_density, params, observed, num_states)
 
     def sample(
         self, key: Array, params: Values, observed: Observed, path: Array, num_states: int
     ) -> Array:
         """One observation for each step of `path`."""
-        along = {name: value[path] for name, value in self.by_state(params, num_states).items()}
-        return self.family.sample(key, along, observed)
+        return self.family.sample(key, self.along(params, observed, path, num_states), observed)
 
     def statistics(self, params: Values, inputs: Observed, states: States) -> Any:
         return self.family.statistics(self.by_state(params, states.num_states), inputs, states)
@@ -101,8 +149,10 @@ def bind_channel(
     priors: bool,
 ) -> Channel:
     """Settle a family's columns, shapes and priors. `key` is None if it takes all spare columns."""
-    prefix = prefix_of(key)
-    arguments = family.arguments if priors else _without_priors(family.arguments)
+    prefix, pooled = prefix_of(key), pooled_arguments(family)
+    asked = family.arguments | {name: argument.prior for name, argument in pooled.items()}
+    asked = {name: argument for name, argument in asked.items() if argument is not None}
+    arguments = asked if priors else _without_priors(asked)
     arguments = arguments | {
         n: values[prefix + n] for n in family.parameters if prefix + n in values
     }
@@ -115,11 +165,22 @@ def bind_channel(
     slots = {}
     for name, constraint in resolved.parameters.items():
         own = tuple((prefix + dim, labels) for dim, labels in resolved.axes(name, channel.columns))
-        is_shared = name in fixed and isinstance(family.arguments.get(name), Shared)
+        is_shared = name in fixed and isinstance(asked.get(name), Shared)
         axes = own if is_shared else (("state", states), *own)
         slots[name] = Slot.of(prefix + name, axes, constraint, arguments.get(name))
+
+    def finished(parameters: list, conjugate: Any = None) -> Channel:
+        for (name, slot), population in zip(slots.items(), list(parameters), strict=True):
+            if name in pooled:
+                link = link_for(slot.constraint, slot.shape)
+                scale = pooled[name].spread or _default_spread(slot, defaults.get(name))
+                about = (link, slot.constraint, pooled[name].by, scale)
+                parameters += pool(slot.name, population, slot.axes, *about, table, values)
+        return replace(channel, parameters=tuple(parameters), conjugate=conjugate)
+
+    defaults: dict = {}
     if all(slot.fixed is not None for slot in slots.values()):
-        return replace(channel, parameters=tuple(slot.independent(None) for slot in slots.values()))
+        return finished([slot.independent(None) for slot in slots.values()])
 
     assert table is not None
     observed = channel.read(table)
@@ -128,19 +189,29 @@ def bind_channel(
             raise ValueError(
                 f"Column {column!r} has no observed values, so nothing can be learned."
             )
-    conjugate = resolved.conjugate_prior(slots, observed)
+    conjugate = None if pooled else resolved.conjugate_prior(slots, observed)
     if conjugate is not None:
         typical = conjugate.typical()
         parameters = [slot.under_conjugate(*typical[name]) for name, slot in slots.items()]
     elif "prior" in arguments:
         raise ValueError(
-            f"{family!r}: a joint prior= cannot go with a prior on a single parameter or with a "
-            "shared mean. Give one or the other."
+            f"{family!r}: a joint prior= cannot go with a prior on a single parameter, with a "
+            "shared mean or with pooling. Give one or the other."
         )
     else:
         defaults = resolved.priors_for(observed)
         parameters = [slot.independent(defaults[name]) for name, slot in slots.items()]
-    return replace(channel, parameters=tuple(parameters), conjugate=conjugate)
+    return finished(parameters, conjugate)
+
+
+def pooled_arguments(family: Family) -> dict[str, Pooled]:
+    return {name: x for name, x in family.arguments.items() if isinstance(x, Pooled)}
+
+
+def _default_spread(slot: Slot, default: Distribution | None) -> Array:
+    """For a mean, about one sd of the data: its default prior is 2.5 of them wide."""
+    space = None if default is None else replace(slot, prior=None).independent(default).space
+    return 0.4 * space.unit if isinstance(space, Real) else np.array(1.0)
 
 
 def _place(

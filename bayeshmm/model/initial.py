@@ -27,10 +27,6 @@ class InitialPart(Part):
         first[table.starts] = True
         return first
 
-    def probs(self, params: Values, transition: Array) -> Array:
-        """(K,), or (T, K) where it differs between sequences."""
-        return params["initial"]
-
     def statistics(self, params: Values, inputs: Array, states: States) -> Array:
         return states.count(jnp.where(inputs, 0, -1), 1)[:, 0]
 

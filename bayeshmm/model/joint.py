@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +19,7 @@ from bayeshmm.model.conjugate import Goal
 from bayeshmm.model.initial import InitialPart
 from bayeshmm.model.parameter import Parameter
 from bayeshmm.model.part import Part
+from bayeshmm.model.pooling import GroupValues
 from bayeshmm.model.pytree import Array, Values, pytree, static
 from bayeshmm.model.states import Expected
 from bayeshmm.model.transitions import TransitionPart
@@ -113,7 +115,7 @@ class Joint:
         """Packed draws (N, packed) after each family's `tidy`."""
         draws = self.unpack(packed)
         for channel in self.channels:
-            draws |= channel.prefixed(channel.family.tidy(channel.own(draws)))
+            draws |= channel.tidied(draws)
         return self.pack(draws)
 
     def constrain(self, free: Array) -> tuple[Values, Array]:
@@ -137,15 +139,57 @@ class Joint:
                 params[parameter.name] = parameter.constrain(None, params)[0]
         return params
 
+    # Groups.
+
+    @property
+    def pooled(self) -> list[GroupValues]:
+        """The parameters that hold a value for each group."""
+        return [parameter for part in self.parts for parameter in part.pooled]
+
+    def new_groups(self, batch: Batch) -> dict[str, int]:
+        """For each pooled parameter that meets groups not seen in training, the room for them."""
+        pooled = [x for part, x in zip(self.parts, batch.inputs, strict=True) if part.pooled]
+        return {name: m.room for x in pooled for name, m in x["groups"].items() if m.room}
+
+    def with_new_groups(self, key: Array | None, params: Values, batch: Batch) -> Values:
+        """`params` with values for the new groups: fresh ones, or without a key typical ones."""
+        params, rooms = dict(params), self.new_groups(batch)
+        for number, p in enumerate(p for p in self.pooled if p.name in rooms):
+            # Far from the small numbers that a query folds into the same key.
+            own = None if key is None else jax.random.fold_in(key, 2**30 + number)
+            params[p.name] = p.with_new(own, params, rooms[p.name])
+        return params
+
+    def anchored(self, anchors: Values) -> "Joint":
+        """The same model in the free coordinates that these `GroupValues.anchor` give."""
+
+        def moved(p: Any) -> Any:
+            return replace(p, anchor=anchors.get(p.name, p.anchor)) if is_pooled(p) else p
+
+        def is_pooled(x: Any) -> bool:
+            return isinstance(x, GroupValues)
+
+        return jax.tree.map(moved, self, is_leaf=is_pooled) if anchors else self
+
+    def _require_groups(self, params: Values, batch: Batch) -> None:
+        rooms = self.new_groups(batch)
+        for p in self.pooled:
+            if len(params[p.name]) < len(p.groups) + rooms.get(p.name, 0):
+                raise ValueError(f"Column {p.by!r} has a new group, which this call cannot take.")
+
     # Densities.
 
     def chain(self, params: Values, batch: Batch) -> tuple[Array, Array]:
         """The initial probabilities, (K,) or (T, K), and transitions, (K, K) or (T, K, K)."""
-        transition = self.transitions.matrix(params, batch.inputs[0])
-        return self.initial.probs(params, transition), transition
+        self._require_groups(params, batch)
+        initial = params["initial"]
+        if self.initial.is_stationary and self.transitions.pooled:
+            initial = self.transitions.stationary(params, batch.inputs[0])
+        return initial, self.transitions.matrix(params, batch.inputs[0])
 
     def log_emission(self, params: Values, batch: Batch) -> Array:
         """log p(y_t | state k), (T, K), with other states than a known one ruled out."""
+        self._require_groups(params, batch)
         known = batch.known[:, None]
         excluded = (known >= 0) & (known != jnp.arange(self.num_states, dtype=known.dtype))
         total = jnp.where(excluded, batch.penalty, 0)

@@ -89,6 +89,11 @@ class Parameter:
             prior = Restricted(prior, self.space.constraint)
         return prior.to_event()
 
+    def log_prior(self, params: Values, sampling: Array) -> Array:
+        """The log density of the parameter's own prior; see `Part.log_prior`."""
+        prior = self.distribution(params)
+        return 0.0 if prior is None else prior.log_prob(params[self.name])
+
     def declare(self, params: Values) -> Array:
         """The value as a site of the NumPyro model."""
         prior = self.distribution(params)

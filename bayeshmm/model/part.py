@@ -11,6 +11,7 @@ import numpyro
 from bayeshmm.data import Table
 from bayeshmm.model.conjugate import Conjugate, Goal
 from bayeshmm.model.parameter import Parameter
+from bayeshmm.model.pooling import GroupValues
 from bayeshmm.model.pytree import Array, Values, pytree, static
 from bayeshmm.model.states import States
 
@@ -35,7 +36,16 @@ class Part(ABC):
 
     def columns_used(self, table: Table) -> tuple:
         """The columns that `read` looks at."""
-        return ()
+        return tuple(parameter.by for parameter in self.pooled)
+
+    @property
+    def pooled(self) -> list[GroupValues]:
+        """The parameters that hold a value for each group."""
+        return [p for p in self.parameters if isinstance(p, GroupValues)]
+
+    def read_groups(self, table: Table) -> dict:
+        """What pooling adds to the inputs: under "groups", each such parameter's `Membership`."""
+        return {"groups": {p.name: p.read(table) for p in self.pooled}} if self.pooled else {}
 
     def statistics(self, params: Values, inputs: Any, states: States) -> Any:
         """The sufficient statistics that the conjugate prior's `update` takes."""
@@ -44,7 +54,8 @@ class Part(ABC):
     @property
     def closed_form(self) -> bool:
         """Whether, given the states, nothing is left that needs a gradient."""
-        return self.conjugate is not None or not any(p.size for p in self.parameters)
+        covered = self.conjugate is not None and not self.pooled
+        return covered or not any(p.size for p in self.parameters)
 
     def own(self, params: Values) -> Values:
         """This part's parameters, under its own names."""
@@ -64,8 +75,7 @@ class Part(ABC):
 
     def log_prior(self, params: Values, sampling: Array) -> Array:
         """Up to a constant. With `sampling` false, the density whose mode is the MAP estimate."""
-        priors = [(p.distribution(params), params[p.name]) for p in self.parameters]
-        total = sum(prior.log_prob(value) for prior, value in priors if prior is not None)
+        total = sum(parameter.log_prior(params, sampling) for parameter in self.parameters)
         if self.conjugate is None:
             return total
         own = self.own(params)
@@ -74,9 +84,9 @@ class Part(ABC):
     def declare(self, params: Values) -> Values:
         """`params` with this part's added, each as a site of the NumPyro model."""
         params, sites = dict(params), set()
-        covered = [p.name for p in self.parameters if p.space is not None and self.conjugate]
+        covered, later = self._covered, [p.name for p in self.pooled]
         for parameter in self.parameters:
-            if parameter.name not in covered:
+            if parameter.name not in covered + later:
                 params[parameter.name] = parameter.declare(params)
 
         def site(name: str, prior: Any) -> Array:
@@ -84,14 +94,20 @@ class Part(ABC):
             return numpyro.sample(self.prefix + name, prior)
 
         if self.conjugate is not None:
-            fixed = self.own(dict.fromkeys(covered) | params)
+            fixed = self.own(dict.fromkeys(covered + later) | params)
             params |= self.prefixed(self.conjugate.declare(site, fixed))
         for name in sorted(set(covered) - sites):
             numpyro.deterministic(name, params[name])
-        return params
+        return params | {parameter.name: parameter.declare(params) for parameter in self.pooled}
 
     def aimed(self, goal: Goal) -> Self:
         """The part with the priors that an estimator uses. ValueError if they have no mode."""
+        if self.pooled and goal in ("ml", "map"):
+            raise ValueError(
+                f"{self.pooled[0].population} is pooled by {self.pooled[0].by!r}, and the density "
+                "grows without bound as the spread between groups goes to zero. Use fit_bayes, "
+                "which integrates over the groups' values."
+            )
         if self.conjugate is None:
             return self
         try:
@@ -111,4 +127,11 @@ class Part(ABC):
 
     @property
     def _free_names(self) -> str:
-        return ", ".join(p.name for p in self.parameters if p.space is not None)
+        return ", ".join(self._covered)
+
+    @property
+    def _covered(self) -> list[str]:
+        """The parameters under the conjugate prior."""
+        own = {name for p in self.pooled for name in (p.name, p.spread)}
+        free = [p.name for p in self.parameters if p.space is not None and p.name not in own]
+        return free if self.conjugate is not None else []

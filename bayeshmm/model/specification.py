@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from bayeshmm.data import Table
-from bayeshmm.model.channel import bind_channel, prefix_of
+from bayeshmm.model.channel import bind_channel, pooled_arguments, prefix_of
 from bayeshmm.model.emissions.family import Family
 from bayeshmm.model.initial import bind_initial, describe_initial, initial_slot
 from bayeshmm.model.joint import Joint
@@ -50,6 +50,11 @@ class Specification:
             )
         self.transitions.check(self.states)
         initial_slot(self.initial, self.states)
+        if isinstance(self.initial, str) and self.transitions.covariates:
+            raise ValueError(
+                "initial='stationary' needs one transition matrix, but covariates change it at "
+                "every step. Leave initial out to estimate it, or give its probabilities."
+            )
         columns = [c for key in self.families for c in (key if isinstance(key, tuple) else (key,))]
         names = self.emission_names
         if len(set(columns)) < len(columns) or len(set(names)) < len(names):
@@ -67,6 +72,13 @@ class Specification:
     def emission_names(self) -> list[str]:
         families = self.families.items()
         return [prefix_of(key) + name for key, family in families for name in family.parameters]
+
+    @property
+    def group_columns(self) -> tuple:
+        """The columns that name groups, for pooling."""
+        pooled = [x for family in self.families.values() for x in pooled_arguments(family).values()]
+        columns = [self.transitions.pooled_by, *(argument.by for argument in pooled)]
+        return tuple(dict.fromkeys(column for column in columns if column is not None))
 
     @property
     def has_names(self) -> bool:
@@ -87,6 +99,7 @@ class Specification:
         initial = bind_initial(self.initial, self.states, transitions, values, priors)
         others = (
             *self.transitions.columns,
+            *self.group_columns,
             *(column for family in self.families.values() for column in family.covariates()),
         )
         channels = tuple(
@@ -111,6 +124,7 @@ class Specification:
         )
         for key, family in self.families.items():
             free = [name for name in family.parameters if name not in family.fixed]
+            free += [f"{name}_spread" for name in pooled_arguments(family)]
             needed += [prefix_of(key) + name for name in free]
         if missing := [name for name in needed if name not in values]:
             raise ValueError(f"Values are needed for {missing}; got {list(values)}.")

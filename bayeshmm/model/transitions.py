@@ -1,5 +1,6 @@
 """Transition matrices with Dirichlet rows."""
 
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,9 +8,14 @@ import numpy as np
 from numpyro.distributions import constraints
 
 from bayeshmm.data import Table
+from bayeshmm.data.column import show as show_label
+from bayeshmm.model import markov
 from bayeshmm.model.conjugate import Dirichlet
+from bayeshmm.model.groups import Membership, by_step, group_column
+from bayeshmm.model.links import LogOdds
 from bayeshmm.model.parameter import Parameter, checked
 from bayeshmm.model.part import Part
+from bayeshmm.model.pooling import pool
 from bayeshmm.model.priors import describe, show
 from bayeshmm.model.pytree import Array, Values, pytree
 from bayeshmm.model.spaces import Simplex
@@ -18,17 +24,36 @@ from bayeshmm.model.states import States
 
 @pytree
 class TransitionPart(Part):
-    """One transition matrix for all steps."""
+    """One transition matrix for all steps, or one for each group."""
 
     def read(self, table: Table) -> Any:
-        return None
+        return self.read_groups(table) or None
+
+    def read_at(self, table: Table) -> Any:
+        """The inputs for the values of `at=`, a row each. A missing label is a new group."""
+        groups = {}
+        for p in (p for p in self.pooled if p.by in table.columns):
+            codes = table.codes(p.by, p.groups, "Use None for a new group.")
+            count = len(p.groups)
+            groups[p.name] = Membership.of(np.where(codes < 0, count, codes), count)
+        return {"groups": groups} if groups else None
 
     def matrix(self, params: Values, inputs: Any) -> Array:
         """(K, K), or (T, K, K) where entry t is the move into step t."""
-        return params["transition"]
+        return self._per_step(lambda matrix: matrix, params, inputs)
+
+    def stationary(self, params: Values, inputs: Any) -> Array:
+        """The stationary distribution of each step's group, (T, K), or of all, (K,)."""
+        return self._per_step(markov.stationary, params, inputs)
 
     def statistics(self, params: Values, inputs: Any, states: States) -> Array:
         return states.moves()
+
+    def _per_step(self, function: Callable[[Array], Array], params: Values, inputs: Any) -> Array:
+        if inputs is None:
+            return function(params["transition"])
+        ((name, membership),) = inputs["groups"].items()
+        return by_step(function(params[name]), membership)
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,13 +65,18 @@ class Transitions:
             one for leaving, split over the allowed moves.
         stickiness: Pseudo-counts added to the diagonal.
         allowed: A boolean K x K mask. Moves outside it have probability exactly 0.
+        pooled_by: A column of groups, each with its own matrix, partially pooled. The prior is
+            then that of the population's matrix.
     """
 
     concentration: Any = None
     stickiness: float = 0.0
     allowed: Any = None
+    pooled_by: Hashable = None
 
     def __post_init__(self) -> None:
+        if self.pooled_by is not None:
+            group_column("pooled_by", self.pooled_by)
         for name in ("concentration", "allowed"):
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, np.array(getattr(self, name)))
@@ -54,12 +84,17 @@ class Transitions:
     @property
     def columns(self) -> tuple:
         """The columns of the data that the transitions read."""
+        return () if self.pooled_by is None else (self.pooled_by,)
+
+    @property
+    def covariates(self) -> tuple:
+        """The columns on which the matrix of a step depends, other than its group."""
         return ()
 
     @property
     def names(self) -> tuple[str, ...]:
         """The parameters that `with_params` needs."""
-        return ("transition",)
+        return ("transition",) if self.pooled_by is None else ("transition", "transition_spread")
 
     def check(self, states: tuple) -> None:
         """Raise ValueError if the arguments do not suit these states."""
@@ -89,20 +124,34 @@ class Transitions:
         counts = (self if priors else Transitions(allowed=self.allowed)).prior_counts(len(states))
         if "transition" in values:
             matrix = checked("transition", values["transition"], counts.shape, constraints.simplex)
-            for i, j in np.argwhere((matrix > 0) & (counts == 0))[:1]:
+            population, prior = Parameter("transition", axes, matrix), None
+        else:
+            prior = Dirichlet("transition", counts, np.array(self.concentration is None))
+            matrix = prior.typical()["transition"][0]
+            population = Parameter("transition", axes, matrix, Simplex.of(counts > 0))
+        parameters = [population]
+        if self.pooled_by is not None:
+            about = (odds_of(matrix > 0), constraints.simplex, self.pooled_by, 1.0)
+            parameters += pool("transition", population, axes, *about, table, values)
+        for p in parameters[::2]:
+            for *group, i, j in np.argwhere((p.start > 0) & (counts == 0))[:1]:
                 raise ValueError(
-                    f"transition gives probability {matrix[i, j]:g} to the move from "
+                    f"{p.name} gives probability {p.start[*group, i, j]:g} to the move from "
                     f"{states[i]!r} to {states[j]!r}, which allowed= forbids."
                 )
-            return TransitionPart((Parameter("transition", axes, matrix),), None, "")
-        prior = Dirichlet("transition", counts, np.array(self.concentration is None))
-        start = prior.typical()["transition"][0]
-        return TransitionPart(
-            (Parameter("transition", axes, start, Simplex.of(counts > 0)),), prior, ""
-        )
+        return TransitionPart(tuple(parameters), prior, "")
 
     def describe(self, num_states: int) -> str:
-        return f"rows ~ Dirichlet({describe(concentration=self.prior_counts(num_states))})"
+        prior = describe(concentration=self.prior_counts(num_states))
+        return f"rows ~ Dirichlet({prior}){self.describe_pooling()}"
+
+    def describe_pooling(self) -> str:
+        return "" if self.pooled_by is None else f"; pooled by {show_label(self.pooled_by)}"
+
+
+def odds_of(allowed: np.ndarray) -> LogOdds:
+    """Log-odds against staying, or against the first allowed move of a state that may not stay."""
+    return LogOdds(allowed, Simplex.of(allowed).reference)
 
 
 def allowed_moves(allowed: Any, num_states: int) -> np.ndarray:

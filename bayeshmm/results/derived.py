@@ -13,3 +13,5 @@ class Derived(Fitted):
     transition_matrix = dynamics.transition_matrix
     stationary = dynamics.stationary
     dwell_time = dynamics.dwell_time
+    first_passage_time = dynamics.first_passage_time
+    transition_rates = dynamics.transition_rates

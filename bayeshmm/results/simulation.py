@@ -1,5 +1,6 @@
 """New data from a fit."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ from bayeshmm.model.pytree import Array, Values
 from bayeshmm.results.base import Fitted
 from bayeshmm.results.decoding import state_names
 
+MAX_STEPS = 100_000_000
+
 
 @double
 def simulate(fit: Fitted, steps: Any, covariates: Any = None, *, seed: int = 0) -> pd.DataFrame:
@@ -23,20 +26,18 @@ def simulate(fit: Fitted, steps: Any, covariates: Any = None, *, seed: int = 0) 
 
     Args:
         steps: The length of one sequence, or a list of lengths for several.
-        covariates: A row for each step, if the model reads any.
+        covariates: A row for each step, if the model reads any, or one number or label a column.
+            Without its column of groups, each sequence is a new group.
 
     Returns:
         The model's columns ("y" for unnamed data), "state", and "sequence" if there are several.
     """
     several = np.ndim(steps) > 0
     lengths = [require_count("steps", n) for n in (steps if several else [steps])]
-    frame = pd.DataFrame(index=pd.RangeIndex(sum(lengths)))
-    if covariates is not None:
-        given = as_table(covariates)
-        if given.num_steps != len(frame):
-            raise ValueError(f"covariates needs {len(frame)} rows, got {given.num_steps}.")
-        frame = pd.DataFrame(given.columns)
+    if not 0 < sum(lengths) <= MAX_STEPS:
+        raise ValueError(f"simulate makes 1 to {MAX_STEPS:,} steps in all, got {sum(lengths):,}.")
     sequence = np.repeat(np.arange(len(lengths)), lengths)
+    frame = _inputs(fit, covariates, sequence)
     table = as_table(Data(unobserved(fit.joint, frame), sequence=sequence if several else None))
     packed = fit.flat[np.random.default_rng(seed_words(seed)).integers(len(fit.flat))]
     path, values = over_draws(
@@ -49,6 +50,27 @@ def simulate(fit: Fitted, steps: Any, covariates: Any = None, *, seed: int = 0) 
     for name in extras.keys() & (columns.keys() | set(frame)):
         extras[f"simulated_{name}"] = extras.pop(name)
     return pd.DataFrame(columns | {c: frame[c] for c in frame if c not in columns} | extras)
+
+
+def _inputs(fit: Fitted, covariates: Any, sequence: np.ndarray) -> pd.DataFrame:
+    """The columns that the model reads and does not make."""
+    frame = pd.DataFrame(index=pd.RangeIndex(len(sequence)))
+    if isinstance(covariates, Mapping):
+        covariates = {c: x if np.ndim(x) else [x] * len(frame) for c, x in covariates.items()}
+    if covariates is not None:
+        given = as_table(covariates)
+        if given.num_steps != len(frame):
+            raise ValueError(f"covariates needs {len(frame)} rows, got {given.num_steps}.")
+        frame = pd.DataFrame(given.columns)
+        if given.sequence_column in fit.model.group_columns:
+            frame[given.sequence_column] = pd.Index(given.names).repeat(given.lengths)
+    if missing := [column for column in fit.model.transitions.covariates if column not in frame]:
+        raise ValueError(f"The transitions depend on {missing}: pass their values in covariates=.")
+    for p in (p for p in fit.joint.pooled if p.by not in frame):
+        names = (f"new {i}" for i in range(sequence[-1] + 1 + len(p.groups)))
+        known = set(p.groups)
+        frame[p.by] = np.array([name for name in names if name not in known])[sequence]
+    return frame
 
 
 def unobserved(joint: Joint, frame: pd.DataFrame) -> pd.DataFrame:

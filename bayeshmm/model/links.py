@@ -1,0 +1,117 @@
+"""The scales on which groups differ from their population by normal effects."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro.distributions import constraints
+
+from bayeshmm.model.pytree import Array, pytree
+from bayeshmm.model.spaces import Bounded, space_of
+
+
+@pytree
+class Link:
+    """The parameter's own scale. Positions and effects have the shape of one group's value."""
+
+    def position(self, value: Array) -> Array:
+        return value
+
+    def value(self, position: Array) -> Array:
+        """The inverse of `position`."""
+        return position
+
+    def shifted(self, population: Array, effects: Array) -> Array:
+        """The values (G, ...) of groups with these effects."""
+        return self.value(self.position(population) + effects)
+
+    def effects(self, population: Array, values: Array) -> Array:
+        """The inverse of `shifted`."""
+        return self.position(values) - self.position(population)
+
+    def gap(self, difference: Array) -> Array:
+        """The shortest effect that leads as far as `difference`."""
+        return difference
+
+    def free(self, shape: tuple[int, ...]) -> np.ndarray:
+        """Which entries have an effect."""
+        return np.ones(shape, bool)
+
+    def varies(self, shape: tuple[int, ...]) -> np.ndarray:
+        """Which entries of the value the effects move."""
+        return np.ones(shape, bool)
+
+    def __str__(self) -> str:
+        return "its own scale"
+
+
+@pytree
+class Unbounding(Link):
+    """The logarithm for a parameter with one bound, and the logit for one with two."""
+
+    space: Bounded
+
+    def position(self, value: Array) -> Array:
+        return self.space.unconstrain(value).reshape(value.shape)
+
+    def value(self, position: Array) -> Array:
+        return self.space.constrain(position, position.shape)[0]
+
+    def __str__(self) -> str:
+        one_sided = self.space.low is None or self.space.high is None
+        return f"the {'log' if one_sided else 'logit'} scale"
+
+
+@pytree
+class LogOdds(Link):
+    """Rows of probabilities, as log-odds against the `reference` entry of each."""
+
+    allowed: Array
+    reference: Array
+
+    def position(self, value: Array) -> Array:
+        logs = jnp.log(jnp.maximum(value, 1e-300))
+        return jnp.where(self.allowed, logs - (logs * self.reference).sum(-1, keepdims=True), 0)
+
+    def value(self, position: Array) -> Array:
+        return jax.nn.softmax(jnp.where(self.allowed, position, -jnp.inf))
+
+    def free(self, shape: tuple[int, ...]) -> np.ndarray:
+        return self.allowed & ~self.reference
+
+    def varies(self, shape: tuple[int, ...]) -> np.ndarray:
+        return self.allowed & (self.allowed.sum(-1, keepdims=True) > 1)
+
+    def __str__(self) -> str:
+        return "the log-odds scale"
+
+
+@pytree
+class LogCholesky(Link):
+    """Covariances, by the log diagonal of their Cholesky factor and its rows over that diagonal."""
+
+    def position(self, value: Array) -> Array:
+        root = jnp.linalg.cholesky(value)
+        diagonal = jnp.diagonal(root, axis1=-2, axis2=-1)[..., None]
+        return jnp.tril(root / diagonal, -1) + jnp.log(diagonal) * np.eye(root.shape[-1])
+
+    def value(self, position: Array) -> Array:
+        diagonal = jnp.exp(jnp.diagonal(position, axis1=-2, axis2=-1))[..., None]
+        root = diagonal * (jnp.tril(position, -1) + np.eye(position.shape[-1]))
+        return root @ jnp.swapaxes(root, -1, -2)
+
+    def free(self, shape: tuple[int, ...]) -> np.ndarray:
+        return np.tril(np.ones(shape, bool))
+
+    def __str__(self) -> str:
+        return "the log-Cholesky scale"
+
+
+def link_for(constraint: constraints.Constraint, shape: tuple[int, ...]) -> Link:
+    """The link for a family's parameter."""
+    if isinstance(constraint, type(constraints.simplex)):
+        allowed = np.ones(shape, bool)
+        return LogOdds(allowed, allowed & (np.arange(shape[-1]) == 0))
+    if isinstance(constraint, type(constraints.positive_definite)):
+        return LogCholesky()
+    space = space_of(constraint, shape, np.zeros(shape), np.ones(shape))
+    return Unbounding(space) if isinstance(space, Bounded) else Link()

@@ -1,0 +1,298 @@
+"""Transitions that depend on covariates, through a multinomial logit."""
+
+from collections.abc import Hashable
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from jax import lax
+from numpyro.distributions import constraints
+
+from bayeshmm.data import Table
+from bayeshmm.data.column import show_all
+from bayeshmm.kernels.trellis import largest, sum_states
+from bayeshmm.model.conjugate import Dirichlet
+from bayeshmm.model.covariates import Design, centres_and_units, covariate_names
+from bayeshmm.model.groups import by_step
+from bayeshmm.model.links import Link, LogOdds
+from bayeshmm.model.masked import Masked
+from bayeshmm.model.parameter import Axes, Parameter, checked, shape_of
+from bayeshmm.model.pooling import pool
+from bayeshmm.model.priors import describe, show
+from bayeshmm.model.pytree import Array, Values, pytree, static
+from bayeshmm.model.spaces import Shape
+from bayeshmm.model.transitions import TransitionPart, Transitions, odds_of
+
+COEF = "transition_coef"
+INTERCEPT = "transition_intercept"
+
+
+@pytree
+class Standardised(Masked):
+    """Coefficients (K, K, terms) in the user's units, free as those of standardised terms."""
+
+    centre: Array
+    unit: Array
+
+    def constrain(self, free: Array, shape: Shape) -> tuple[Array, Array]:
+        return self.in_units(self.placed(free)), 0.0
+
+    def unconstrain(self, value: Array) -> Array:
+        return self.standard(value)[self.mask]
+
+    def embed(self, value: np.ndarray) -> np.ndarray:
+        # Staying has no coefficients of its own, so it stands for all of a state's departures.
+        standard = self.standard(value)
+        stay = np.eye(self.shape[0])[..., None]
+        return standard + stay * standard.sum(-2, keepdims=True)
+
+    def standard(self, coef: Array) -> Array:
+        """The log-odds at the mean of the covariates, then the slopes per standard deviation."""
+        return coef * self.unit + self._is_intercept * (coef * self.centre).sum(-1, keepdims=True)
+
+    def in_units(self, standard: Array) -> Array:
+        """The inverse of `standard`."""
+        coef = standard / self.unit
+        return coef - self._is_intercept * (coef * self.centre).sum(-1, keepdims=True)
+
+    @property
+    def _is_intercept(self) -> np.ndarray:
+        return np.eye(self.shape[-1])[0]
+
+
+@pytree
+class Coefficients(Parameter):
+    """The matrix at the mean of the covariates is Dirichlet(`counts`), and slopes are normal."""
+
+    odds: Any = None
+    counts: Array = None
+    slope_scale: Array = None
+
+    def log_prior(self, params: Values, sampling: Array) -> Array:
+        if not isinstance(self.space, Standardised):
+            return 0.0
+        standard = self.space.standard(params[self.name])
+        logits = jnp.where(self.odds.allowed, standard[..., 0], -jnp.inf)
+        # Over log-odds, the Dirichlet density has the powers `counts` rather than `counts` - 1.
+        log_probs = standard[..., 0] - jax.nn.logsumexp(logits, -1, keepdims=True)
+        slopes = standard[..., 1:] / self.slope_scale
+        return (self.counts * log_probs).sum() - 0.5 * (slopes**2).sum()
+
+    def declare(self, params: Values) -> Array:
+        if not isinstance(self.space, Standardised):
+            return super().declare(params)
+        rows = Dirichlet("transition_at_mean", self.counts, False)
+        intercepts = self.odds.position(rows.declare(numpyro.sample, {})[rows.name])
+        sloped = Masked.of(self.space.mask[..., 1:])
+        prior = dist.Normal(0, self.slope_scale).expand([sloped.size(())]).to_event()
+        slopes = sloped.placed(numpyro.sample("transition_slopes_standardised", prior))
+        standard = jnp.concatenate([intercepts[..., None], slopes], -1)
+        return numpyro.deterministic(self.name, self.space.in_units(standard))
+
+    def constants(self) -> list[np.ndarray]:
+        return [*super().constants(), 1.0 * self.odds.reference, self.counts]
+
+    def describe(self) -> str | None:
+        if self.space is None:
+            return super().describe()
+        return f"{self.name}: {_describe_prior(self.counts, self.slope_scale)}"
+
+
+@pytree
+class Intercepts(Link):
+    """Groups shift the intercepts of coefficients (K, K, terms), and share their slopes."""
+
+    centre: Array
+    moves: Array
+
+    def position(self, value: Array) -> Array:
+        return value[..., 0] + value @ self.centre
+
+    def shifted(self, population: Array, effects: Array) -> Array:
+        return population[..., 0] + effects
+
+    def effects(self, population: Array, values: Array) -> Array:
+        return values - population[..., 0]
+
+    def free(self, shape: Shape) -> np.ndarray:
+        return self.moves
+
+    def varies(self, shape: Shape) -> np.ndarray:
+        return self.moves
+
+    def __str__(self) -> str:
+        return "the log-odds scale"
+
+
+@pytree
+class LogitPart(TransitionPart):
+    """A transition matrix for each step.
+
+    Attributes:
+        centre: Each term's training mean, and 0 for the intercept. None without training data.
+    """
+
+    design: Design = static()
+    allowed: Array
+    centre: Array
+
+    def read(self, table: Table) -> dict:
+        return {"terms": self.design.matrix(table, moved_into(table))} | self.read_groups(table)
+
+    def read_at(self, table: Table) -> dict:
+        blocks, end = [np.zeros((table.num_steps, 0))], 1
+        for column, levels in zip(self.design.columns, self.design.levels, strict=True):
+            own = Design((column,), (levels,))
+            begin, end = end, end + len(own.terms)
+            if column in table.columns:
+                blocks.append(own.matrix(table, np.ones(table.num_steps, bool)))
+            elif self.centre is None:
+                raise ValueError(
+                    f"The transitions depend on {column!r}, and these parameters have no training "
+                    f"data to take its mean from. Give a value: at={{{column!r}: ...}}."
+                )
+            else:
+                blocks.append(np.tile(self.centre[begin:end], (table.num_steps, 1)))
+        return {"terms": np.hstack(blocks)} | (super().read_at(table) or {})
+
+    def columns_used(self, table: Table) -> tuple:
+        return (*self.design.columns, *super().columns_used(table))
+
+    def matrix(self, params: Values, inputs: Any) -> Array:
+        coef = params[COEF]
+        intercepts = coef[..., 0]
+        for name, membership in inputs.get("groups", {}).items():
+            intercepts = by_step(params[name], membership)
+        logits = intercepts + jnp.einsum("tp,ijp->tij", inputs["terms"], coef[..., 1:])
+        logits = jnp.where(self.allowed, logits, -jnp.inf)
+        odds = jnp.exp(logits - lax.stop_gradient(largest(logits))[..., None])
+        return odds * (1 / sum_states(odds))[..., None]
+
+
+@dataclass(frozen=True, eq=False)
+class LogitTransitions:
+    """Transitions whose log-odds against staying are linear in covariates.
+
+    The covariates of row t act on the move into t, so a sequence's first row may lack them. The
+    parameter is `transition_coef`, (from_state, to_state, transition_term), in the data's units.
+
+    Args:
+        covariates: Column names. Text and categorical columns become indicators.
+        allowed: A boolean K x K mask. Moves outside it have probability exactly 0. A state that
+            may not stay has its first allowed move as the reference.
+        pooled_by: A column of groups, each with its own intercepts, partially pooled.
+        concentration: As in `Transitions`, for the matrix at the mean of the covariates.
+        stickiness: Likewise.
+        slope_scale: The prior sd of the change in log-odds per standard deviation of a term.
+    """
+
+    covariates: Any
+    allowed: Any = None
+    pooled_by: Hashable = None
+    _: KW_ONLY
+    concentration: Any = None
+    stickiness: float = 0.0
+    slope_scale: float = 2.5
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "covariates", covariate_names(self.covariates))
+        if not self.covariates:
+            raise ValueError("LogitTransitions needs a covariate. Without any, use Transitions.")
+        if self.pooled_by in self.covariates:
+            raise ValueError(f"{self.pooled_by!r} cannot be both a covariate and pooled_by.")
+        checked("slope_scale", self.slope_scale, (), constraints.positive)
+        for name in ("concentration", "allowed"):
+            object.__setattr__(self, name, getattr(self._at_mean, name))
+
+    @property
+    def columns(self) -> tuple:
+        """The columns of the data that the transitions read."""
+        return (*self.covariates, *self._at_mean.columns)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The parameters that `with_params` needs."""
+        return (COEF,) if self.pooled_by is None else (COEF, f"{INTERCEPT}_spread")
+
+    def check(self, states: tuple) -> None:
+        """Raise ValueError if the arguments do not suit these states."""
+        self._at_mean.check(states)
+
+    def bind(self, states: tuple, table: Table | None, values: Values, priors: bool) -> LogitPart:
+        """The part for these states, fixed at `values` if there is no table."""
+        at_mean = self._at_mean if priors else Transitions(allowed=self.allowed)
+        counts = at_mean.prior_counts(len(states))
+        odds = odds_of(counts > 0)
+        moves = odds.free(counts.shape)
+        design = Design.of(table, self.covariates, None if table is None else moved_into(table))
+        terms = ("intercept", *design.terms)
+        if len(set(terms)) < len(terms):
+            raise ValueError(f"The terms {show_all(terms)} repeat a name. Rename that column.")
+        axes = (("from_state", states), ("to_state", states), ("transition_term", terms))
+        space = centre = None
+        if table is None:
+            start = _known(values[COEF], axes, odds)
+        else:
+            needed = moved_into(table)
+            centre, unit = centres_and_units(design.matrix(table, needed), needed, design.terms)
+            centre, unit = np.append(0, centre), np.append(1, unit)
+            start = np.zeros(shape_of(axes))
+            against = (counts * odds.reference).sum(1, keepdims=True)
+            start[..., 0] = np.log(np.where(moves, counts / against, 1))
+            if moves.any():
+                space = Standardised.of(
+                    np.broadcast_to(moves[..., None], start.shape), centre, unit
+                )
+        scale = np.array(self.slope_scale if priors else 2.5, float)
+        coef = Coefficients(COEF, axes, start, space, None, odds, counts, scale)
+        pooled: tuple = ()
+        if self.pooled_by is not None:
+            link = Intercepts(np.zeros(len(terms)) if centre is None else centre, moves)
+            about = (link, constraints.real, self.pooled_by, 1.0)
+            pooled = pool(INTERCEPT, coef, axes[:2], *about, table, values)
+        return LogitPart((coef, *pooled), None, "", design, odds.allowed, centre)
+
+    def describe(self, num_states: int) -> str:
+        prior = _describe_prior(self._at_mean.prior_counts(num_states), self.slope_scale)
+        return f"logit in {show_all(self.covariates)}; {prior}{self._at_mean.describe_pooling()}"
+
+    @property
+    def _at_mean(self) -> Transitions:
+        return Transitions(self.concentration, self.stickiness, self.allowed, self.pooled_by)
+
+
+def moved_into(table: Table) -> np.ndarray:
+    """Whether a move leads into each step."""
+    moved = np.ones(table.num_steps, bool)
+    moved[table.starts] = False
+    return moved
+
+
+def _known(given: Any, axes: Axes, odds: LogOdds) -> np.ndarray:
+    """The checked coefficients of `with_params`."""
+    shape, states, terms = shape_of(axes), axes[0][1], axes[2][1]
+    if np.shape(given) != shape:
+        raise ValueError(
+            f"{COEF} must have shape {shape}: from_state, to_state and the terms "
+            f"{show_all(terms)}; got {np.shape(given)}. With known parameters the covariates must "
+            "be numbers, so give labels as columns of 0 and 1."
+        )
+    coef = checked(COEF, given, shape, constraints.real)
+    for i, j in np.argwhere(coef.any(-1) & ~odds.free(shape[:2]))[:1]:
+        why = "is the reference of its row" if odds.allowed[i, j] else "is forbidden by allowed="
+        raise ValueError(
+            f"{COEF} must be 0 for the move from {states[i]!r} to {states[j]!r}, which {why}; "
+            f"got {show(coef[i, j])}."
+        )
+    return coef
+
+
+def _describe_prior(counts: Array, slope_scale: Array) -> str:
+    return (
+        f"rows at the mean covariates ~ Dirichlet({describe(concentration=counts)}), "
+        f"slopes per sd ~ Normal(0, {show(slope_scale)})"
+    )
