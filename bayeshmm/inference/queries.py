@@ -1,7 +1,7 @@
 """Evaluating a query at every draw, in memory that does not grow with their number."""
 
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -55,7 +55,7 @@ def over_draws(
         answer = jax.tree.map(np.asarray, answer)
         if is_new and not typical and jax.tree.leaves(answer[:2]):
             repeated = np.repeat(packed, _EFFECTS, 0)
-            many = over_draws(query, joint, batch, repeated, extra, seed)
+            many = over_draws(_averages(query), joint, batch, repeated, extra, seed)
             answer = many._replace(each=answer.each)
         return answer._replace(each=jax.tree.map(lambda x: x[None], answer.each))
     size = int(np.clip(_BLOCK_WORK // (len(batch.first) * joint.num_states), 1, 64))
@@ -100,6 +100,12 @@ def require_possible(joint: Joint, batch: Batch, table: Table, packed: np.ndarra
             "the data are impossible. Look at the zeros in the initial, transition and emission "
             "probabilities."
         )
+
+
+@cache
+def _averages(query: Query) -> Query:
+    """The query without what it keeps for every draw. Cached, so that it compiles once."""
+    return lambda *arguments: query(*arguments)._replace(each=None)
 
 
 @partial(jax.jit, static_argnums=(0, 1))

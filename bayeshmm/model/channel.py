@@ -62,7 +62,7 @@ class Channel(Part):
         return (*self.find(table), *self.family.covariates(), *super().columns_used(table))
 
     def by_state(self, params: Values, num_states: int) -> Values:
-        """The family's parameters, each with states on its first axis; if pooled, the population's."""
+        """The family's parameters, each with states first. If pooled, the population's."""
         values = {}
         for parameter, name in zip(self.parameters, self.family.parameters, strict=False):
             values[name] = params[parameter.name]

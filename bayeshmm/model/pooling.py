@@ -135,7 +135,7 @@ class GroupValues(Parameter):
         return self.space.unconstrain((self._effects(params) - mean) / sd)
 
     def log_prior(self, params: Values, sampling: Array) -> Array:
-        """The density of the effects. It has no mode, so without `sampling` the spread is held up."""
+        """The density of the effects. It has no mode, so start values hold the spread up."""
         if not isinstance(self.space, Masked):
             return 0.0
         spread = self._spread(params)

@@ -35,7 +35,7 @@ _stationary = jax.jit(markov.stationary)
 
 @double
 def transition_matrix(fit: Fitted, at: Any = None, *, steps: int = 1) -> "xr.DataArray":
-    """P(state `steps` steps later = to_state | now = from_state), at the covariates or group `at`."""
+    """P(state `steps` steps later = to_state | now = from_state)."""
     steps = require_count("steps", steps, 0)
     matrices = Matrices.of(fit, at)
     values = matrices.flat if steps == 1 else passage.power(matrices.flat, steps)
