@@ -1,0 +1,170 @@
+"""Covariates on transitions, against enumeration and published fits."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from enumeration import enumerate_paths
+from scipy import special, stats
+
+import bayeshmm as bh
+
+COEF = np.array([[[0, 0], [-1.0, 2.0]], [[-0.5, -1.5], [0, 0]]])
+LOC, INITIAL = np.array([0.0, 2.5]), np.array([0.7, 0.3])
+MODEL = bh.HMM(2, {"y": bh.Gaussian()}, transitions=bh.LogitTransitions(["x"]))
+
+
+def matrices(x, coef=COEF):
+    return special.softmax(coef[..., 0] + np.multiply.outer(x, coef[..., 1]), -1)
+
+
+@pytest.fixture(scope="module")
+def truth():
+    return MODEL.with_params(transition_coef=COEF, initial=INITIAL, y_loc=LOC, y_scale=1.0)
+
+
+@pytest.fixture(scope="module")
+def frame(truth):
+    return truth.simulate(700, {"x": np.random.default_rng(0).normal(size=700)})
+
+
+@pytest.fixture(scope="module")
+def estimate(frame):
+    return MODEL.fit_ml(frame)
+
+
+def test_three_steps_with_two_matrices_equal_enumeration(truth):
+    data = pd.DataFrame({"x": [np.nan, 1.0, -2.0], "y": [0.3, 1.9, 0.8]})
+    log_emission = stats.norm.logpdf(data[["y"]], LOC)
+    moves = matrices(data["x"].to_numpy()[1:])
+    exact = enumerate_paths(INITIAL, moves, log_emission)
+    assert truth.score(data) == pytest.approx(exact.log_likelihood, abs=1e-12)
+    np.testing.assert_allclose(truth.smooth(data), exact.smoothed)
+    assert truth.decode(data).tolist() == exact.paths[exact.probs.argmax()].tolist()
+    filtered = enumerate_paths(INITIAL, moves[:1], log_emission[:2]).smoothed[-1]
+    np.testing.assert_allclose(truth.filter(data).iloc[1], filtered)
+    np.testing.assert_allclose(truth.predict(data).iloc[2], filtered @ moves[1])
+
+
+def test_simulation_uses_the_covariate_of_the_row_moved_into(truth):
+    x = np.random.default_rng(1).choice([-50.0, 50.0], 700)
+    assert (truth.simulate(700, {"x": x})["state"][1:] == (x[1:] > 0)).all()
+
+
+def test_fit_recovers_the_simulated_coefficients_and_their_timing(estimate, frame):
+    table = estimate.summary().filter(like="transition_coef", axis=0)
+    assert table.index[1] == "transition_coef[0, 1, x]"
+    assert (abs(table["estimate"] - COEF[COEF != 0]) < 3 * table["se"]).all()
+    late = MODEL.fit_ml(frame.assign(x=frame["x"].shift()))
+    assert late.log_likelihood < estimate.log_likelihood - 20
+
+
+def test_with_known_states_the_fit_is_a_logistic_regression(frame):
+    import statsmodels.api as sm
+
+    table = MODEL.fit_ml(bh.Data(frame, known_states="state")).summary()
+    rows = frame[frame["state"].shift() == 0]
+    peer = sm.Logit(rows["state"], sm.add_constant(rows["x"])).fit(disp=False)
+    np.testing.assert_allclose(table["estimate"][:2], peer.params, rtol=1e-4)
+    np.testing.assert_allclose(table["se"][:2], peer.bse, rtol=1e-4)
+
+
+@pytest.mark.parametrize("method", ["fit_ml", "fit_map"])
+def test_units_of_a_covariate_do_not_matter(frame, method):
+    fit = getattr(MODEL, method)(frame)
+    other = getattr(MODEL, method)(frame.assign(x=1e9 + 1000 * frame["x"]))
+    x = np.array([-1, 0.5])
+    np.testing.assert_allclose(
+        other.transition_matrix({"x": 1e9 + 1000 * x}), fit.transition_matrix({"x": x}), atol=1e-4
+    )
+    slope = "transition_coef[0, 1, x]"
+    assert other.summary()["se"][slope] == pytest.approx(fit.summary()["se"][slope] / 1000, 1e-3)
+
+
+def test_results_at_covariate_values(truth, estimate, frame):
+    x = np.array([-1.0, 0.0, 2.0])
+    result = truth.transition_matrix(at=pd.DataFrame({"x": x}))
+    assert result.dims == ("at", "from_state", "to_state")
+    np.testing.assert_array_equal(result["x"], x)
+    np.testing.assert_allclose(result, matrices(x))
+    leave = matrices(x)[:, [0, 1], [1, 0]]
+    np.testing.assert_allclose(truth.dwell_time({"x": x}), 1 / leave)
+    np.testing.assert_allclose(truth.stationary({"x": x}), leave[:, ::-1] / leave.sum(1)[:, None])
+    assert truth.stationary({"x": 2}).dims == ("state",)
+    coef = estimate.params["transition_coef"].values
+    np.testing.assert_allclose(estimate.transition_matrix(), matrices(frame["x"][1:].mean(), coef))
+    again = MODEL.with_params(**estimate.params)
+    assert again.score(frame) == pytest.approx(estimate.log_likelihood)
+
+
+def test_labels_masks_and_the_prior():
+    allowed = np.array([[1, 1, 1], [0, 1, 1], [1, 1, 0]], bool)
+    transitions = bh.LogitTransitions(["x", "sex"], allowed, slope_scale=0.5)
+    data = pd.DataFrame({"y": np.arange(40.0) % 7, "x": np.arange(40.0), "sex": ["f", "m"] * 20})
+    prior = bh.HMM(3, bh.Gaussian(), transitions=transitions).sample_prior(data, num_samples=4000)
+    coef = prior.draws["transition_coef"]
+    assert coef["transition_term"].values.tolist() == ["intercept", "x", "sex[m]"]
+    assert coef[0, :, 0, 1, 1].std() == pytest.approx(0.5 / data["x"][1:].std(ddof=0), 0.05)
+    mean = [[0.5, 0.25, 0.25], [0, 0.5, 0.5], [0.5, 0.5, 0]]
+    np.testing.assert_allclose(prior.transition_matrix().mean(["chain", "draw"]), mean, atol=0.02)
+    both = prior.transition_matrix({"sex": ["f", "m"], "x": 3})
+    assert both.dims == ("chain", "draw", "at", "from_state", "to_state")
+    assert not both.values[..., ~allowed].any()
+    odds = np.log(both[..., 0, 1] / both[..., 0, 0])
+    np.testing.assert_allclose(odds[..., 1] - odds[..., 0], coef[..., 0, 1, 2], atol=1e-9)
+    with pytest.raises(ValueError, match="'other' is new"):
+        prior.stationary({"sex": "other"})
+
+
+def test_bad_input_names_its_cause(truth, frame):
+    def fit(data, covariates):
+        bh.HMM(2, {"y": bh.Gaussian()}, transitions=bh.LogitTransitions(covariates)).fit_ml(data)
+
+    wrong = {"initial": INITIAL, "y_loc": LOC, "y_scale": 1}
+    cases = {
+        "column 'x', row 5: the covariate is missing": lambda: fit(
+            frame.assign(x=frame["x"].mask(frame.index == 5)), ["x"]
+        ),
+        "'z' is collinear with 'x'": lambda: fit(frame.assign(z=2 * frame["x"]), ["x", "z"]),
+        "'z' is constant": lambda: fit(frame.assign(z=1), ["z"]),
+        "no column 'z'": lambda: fit(frame, ["z"]),
+        "needs a covariate": lambda: fit(frame, []),
+        "covariates change it": lambda: bh.HMM(
+            2, bh.Gaussian(), transitions=MODEL.transitions, initial="stationary"
+        ),
+        "is the reference": lambda: MODEL.with_params(transition_coef=COEF + 1, **wrong),
+        r"shape \(2, 2, 2\)": lambda: MODEL.with_params(transition_coef=COEF[0], **wrong),
+        "no training data": truth.stationary,
+        "at names 'z'": lambda: truth.stationary({"z": 1}),
+        "pass their values in covariates=": lambda: truth.simulate(5),
+    }
+    for message, call in cases.items():
+        with pytest.raises(ValueError, match=message):
+            call()
+
+
+def test_speed(reference):
+    data, cases = reference("speed")
+    plain = bh.HMM(2, bh.Gaussian()).fit_ml(data["rt"])
+    assert plain.log_likelihood == pytest.approx(-88.73058, abs=1e-4)
+    # depmixS4 lets a row's covariate act on the move out of it.
+    z = (data["pacc"] - data["pacc"].mean()) / data["pacc"].std()
+    fit = MODEL.fit_ml(pd.DataFrame({"y": data["rt"], "x": z.shift()}))
+    assert fit.log_likelihood == pytest.approx(-44.19948, abs=1e-4)
+    coef = fit.params["transition_coef"].values
+    published = cases["rt_2_covariate"]["published"]["logit_to_state2"]
+    np.testing.assert_allclose([coef[0, 1], -coef[1, 0]], published, atol=2e-3)
+
+
+def test_speed_at_fixed_parameters(reference):
+    data, cases = reference("speed")
+    case = cases["fixed_parameters_3seq"]
+    given = case["model"]
+    fit = bh.HMM(2, {"rt": bh.Gaussian(), "correct": bh.Bernoulli()}).with_params(
+        initial=given["initial"],
+        transition=given["transition"],
+        rt_loc=given["mean"],
+        rt_scale=given["sd"],
+        correct_probs=given["p_correct"],
+    )
+    score = fit.score(bh.Data(data, sequence="sequence"))
+    assert score == pytest.approx(case["published"]["loglik"], abs=1e-8)
