@@ -73,11 +73,10 @@ def _anchors(joint: Joint, batch: Batch, packed: np.ndarray, step: float = 1e-3)
     if not joint.pooled:
         return {}
     surface, free = ascent.Surface(joint, batch, True), ascent.unconstrain(joint, packed)
-    ends = np.cumsum([parameter.size for parameter in joint.parameters])
-    ends = dict(zip(joint.start, ends, strict=True))
+    names = np.repeat(list(joint.start), [parameter.size for parameter in joint.parameters])
     gradient, curvature, slopes = surface.at(free).gradient, np.zeros(len(free)), {}
     for p in (p for p in joint.pooled if p.size):
-        own = np.arange(ends[p.name] - p.size, ends[p.name])
+        own = np.flatnonzero(names == p.name)
         # Groups are independent given the rest, so one difference serves them all.
         for entry in own.reshape(len(p.groups), -1).T:
             move = step * np.isin(np.arange(len(free)), entry)

@@ -50,7 +50,8 @@ class Matrices:
                 f"{MAX_ENTRIES:,} probabilities. Ask for fewer at a time."
             )
         # A table needs a column, and no covariate can have this name.
-        inputs = fit.joint.transitions.read_at(as_table(given or {("at",): [0]}))
+        columns: dict = given or {("at",): np.zeros(1)}
+        inputs = fit.joint.transitions.read_at(as_table(columns))
         if inputs is None:
             values = fit.joint.unpack(fit.flat)["transition"][:, None].repeat(count, 1)
         else:
