@@ -63,7 +63,7 @@ class Trials(Family):
     def __init__(self, total_count: Any, probs: Any) -> None:
         super().__init__(probs=probs)
         if isinstance(total_count, int | float | np.number):
-            if not (total_count >= 1 and total_count % 1 == 0):
+            if not (total_count >= 1 and float(total_count).is_integer()):
                 raise ValueError(f"total_count must be a whole number >= 1, got {total_count!r}.")
             total_count = int(total_count)
         elif not isinstance(total_count, str | None):

@@ -119,7 +119,7 @@ class MeanAndVariance(Conjugate):
         return replace(flat, shape=0 * self.shape - self._power, scale=0 * self.shape)
 
     def typical(self) -> dict[str, tuple[Array, Array]]:
-        sd = self.sd if self.shape is None else np.sqrt(self.scale / self.shape)
+        sd = self.sd if self.shape is None or self.scale is None else np.sqrt(self.scale / self.shape)
         unit = None if self.count is None else sd / np.sqrt(np.minimum(self.count, 1))
         return {"loc": (self.loc, unit), "scale": (sd, 1.0)}
 

@@ -143,7 +143,7 @@ class GaussianMixture(Family):
         if spread is None:
             return None
         spread = self._columns(spread)
-        if np.ndim(values.get("probs")) == 2 and spread.ndim == 3:
+        if np.ndim(values.get("probs", 0)) == 2 and spread.ndim == 3:
             # A tight component around a handful of points is a spike, as such a state would be.
             steps = values["probs"] * self._columns(observed["seen"]).any(-1).sum() / len(spread)
             spike = (steps[..., None] < 5) & (spread < 0.02 * spread.max((0, 1)))
@@ -156,7 +156,7 @@ class GaussianMixture(Family):
         arrays = {n: x[..., None] if n == "probs" else self._columns(x) for n, x in draws.items()}
         shared = {name: x[:, None] for name, x in arrays.items() if x.ndim == 3}
         # A shared parameter ties the components of all states together, so it alone orders them.
-        embed = {"loc": np.asarray, "scale": np.log, "probs": np.sqrt}
+        embed: dict[str, Any] = {"loc": np.asarray, "scale": np.log, "probs": np.sqrt}
         with np.errstate(all="ignore"):
             profile = [embed[name](x) for name, x in (shared or arrays).items()]
         orders = _component_orders(np.nan_to_num(np.concatenate(profile, -1)))[..., None]

@@ -58,7 +58,9 @@ class Beta(Family):
 
     def relative_spread(self, values: Values, observed: Observed) -> np.ndarray | None:
         # With one concentration fixed, the other cannot close in on a point.
-        return np.sqrt(sum(1 / value for value in values.values())) if len(values) == 2 else None
+        if len(values) < 2:
+            return None
+        return np.sqrt(1 / values["concentration1"] + 1 / values["concentration0"])
 
     def advice(self, value: float) -> str:
         if value == 0:
