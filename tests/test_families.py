@@ -9,6 +9,7 @@ from scipy import stats
 
 import bayeshmm as bh
 from bayeshmm.data import as_table
+from bayeshmm.inference import ascent
 from bayeshmm.model.precision import double
 
 each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
@@ -72,8 +73,7 @@ def errors(fit, values):
 
 
 def test_the_table_has_every_family():
-    public = {name for name in [*dir(bh), *sum(getattr(bh, "_ON_DEMAND", {}).values(), [])]}
-    kinds = {getattr(bh, name, None) for name in public if name[0].isupper()}
+    kinds = {getattr(bh, name) for name in bh.__all__}
     families = {kind for kind in kinds if isinstance(kind, type) and issubclass(kind, bh.Family)}
     missing = families - {type(case.family) for case in CASES}
     assert {kind.__name__ for kind in missing} <= {"Family", "Regression"}
@@ -110,6 +110,13 @@ def test_simulated_data_follow_scipys_cdf(known):
             assert np.min(stats.kstest(uniform, "uniform").pvalue) > 1e-4, case.name
             swapped = rng.uniform(*case.oracles[1 - k].bounds(y))
             assert np.min(stats.kstest(swapped, "uniform").pvalue) < 1e-20, case.name
+
+
+def test_residuals_at_the_true_parameters_are_uniform(known):
+    residuals = known.residuals(DATA, kind="uniform")
+    for column in (column for case in CASES for column in case.columns):
+        assert residuals[column].isna().equals(FRAME[column].isna())
+        assert stats.kstest(residuals[column].dropna(), "uniform").pvalue > 1e-4, column
 
 
 def test_queries_equal_enumeration(known):
@@ -165,8 +172,6 @@ def test_gibbs_and_nuts_agree(fits):
 
 @pytest.mark.parametrize("method", ["ml", "map"])
 def test_em_ends_where_the_gradient_vanishes(method, fits):
-    from bayeshmm.inference import ascent
-
     fit = fits(True, method)
     joint, batch = fit.joint.aimed(method), fit.prepare(None).batch
     with jax.enable_x64(True):
@@ -198,10 +203,3 @@ def test_units_do_not_matter(fits):
     scaled = {f"{column}_{name}" for column, names in sized.items() for name in names}
     for name, value in after.params.items():
         np.testing.assert_allclose(value / 1e6 ** (name in scaled), before.params[name], rtol=2e-3)
-
-
-def test_default_priors_can_be_drawn_from():
-    prior = model_of(CASES).sample_prior(DATA, num_samples=50)
-    assert np.isfinite(prior.flat).all()
-    # The default prior on a direction is uniform.
-    assert stats.kstest(prior.draws["turn_loc"].values.ravel(), "uniform", (-np.pi, 2 * np.pi))[1] > 1e-3

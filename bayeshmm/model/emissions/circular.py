@@ -28,7 +28,7 @@ class VonMises(Family):
     """
 
     parameters: ClassVar = {"loc": angle, "concentration": constraints.nonnegative}
-    support = constraints.interval(-np.pi - _ROUNDING, 2 * np.pi + _ROUNDING)
+    support = constraints.circular
 
     def default_priors(self, y: np.ndarray) -> dict[str, dist.Distribution]:
         within = min(scale_of(unwrapped(y) - circular_mean(y)).within, 1) if np.ptp(y) else 1
@@ -85,6 +85,9 @@ class VonMises(Family):
 
     def tidy(self, draws: Values) -> Values:
         return draws | {"loc": unwrapped(draws["loc"])}
+
+    def allows(self, y: np.ndarray) -> np.ndarray:
+        return (-np.pi - _ROUNDING <= y) & (y <= 2 * np.pi + _ROUNDING)
 
     def requirement(self) -> str:
         return "angles in radians, from -pi to pi or from 0 to 2 pi"

@@ -219,12 +219,16 @@ class Family:
                 seen, y, y[seen.argmax()] if seen.any() else 1 if self.support.is_discrete else 0.5
             )
         if self.support is not constraints.real:
-            for step in np.flatnonzero(seen & ~np.asarray(self.support(y)))[:1]:
+            for step in np.flatnonzero(seen & ~self.allows(y))[:1]:
                 raise ValueError(
                     f"{table.where(int(step), column)}: {type(self).__name__} needs "
                     f"{self.requirement()}, got {y[step]:g}. {self.advice(y[step])}"
                 )
         return y, seen
+
+    def allows(self, y: np.ndarray) -> np.ndarray:
+        """Which values are valid observations."""
+        return np.asarray(self.support(y))
 
     def requirement(self) -> str:
         """The support in words, for an error message."""
@@ -258,7 +262,9 @@ def _show_support(support: constraints.Constraint) -> str:
     kind = "whole numbers" if support.is_discrete else "numbers"
     if support is constraints.boolean:
         return "0 or 1"
-    closed = np.isfinite(low) and bool(support(low))
+    if np.isinf(low):
+        return kind if np.isinf(high) else f"{kind} {'<=' if support(high) else '<'} {high:g}"
+    closed = bool(support(low))
     if np.isfinite(high):
         return f"{kind} {'' if closed else 'strictly '}between {low:g} and {high:g}"
     return f"{kind} {'>=' if closed else '>'} {low:g}"

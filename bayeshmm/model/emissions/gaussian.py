@@ -106,8 +106,8 @@ class MeanAndVariance(Conjugate):
         if self.shape is not None:
             drawn["scale"] = site("scale", root_inverse_gamma(self.shape, self.scale).to_event())
         if self.count is not None:
-            sd = drawn.get("scale", self.sd) / jnp.sqrt(self.count)
-            drawn["loc"] = site("loc", dist.Normal(self.loc, sd).to_event())
+            sd: Array = drawn.get("scale", self.sd)
+            drawn["loc"] = site("loc", dist.Normal(self.loc, sd / jnp.sqrt(self.count)).to_event())
         return drawn
 
     def aimed(self, goal: Goal) -> Self:
@@ -119,7 +119,7 @@ class MeanAndVariance(Conjugate):
         return replace(flat, shape=0 * self.shape - self._power, scale=0 * self.shape)
 
     def typical(self) -> dict[str, tuple[Array, Array]]:
-        sd = self.sd if self.shape is None or self.scale is None else np.sqrt(self.scale / self.shape)
+        sd = self.sd if self.shape is None else np.sqrt(self.scale / self.shape)
         unit = None if self.count is None else sd / np.sqrt(np.minimum(self.count, 1))
         return {"loc": (self.loc, unit), "scale": (sd, 1.0)}
 

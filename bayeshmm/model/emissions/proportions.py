@@ -5,7 +5,7 @@ from typing import ClassVar
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-from jax.scipy.special import betainc, betaln
+from jax.scipy.special import betainc, gammaln
 from numpyro.distributions import constraints
 from scipy.special import logit
 
@@ -45,7 +45,8 @@ class Beta(Family):
     def log_density(self, values: Values, observed: Observed) -> Array:
         a, b = values["concentration1"], values["concentration0"]
         terms = (a - 1) * observed["log_y"][:, None] + (b - 1) * observed["log_rest"][:, None]
-        return self.over_seen(terms - betaln(a, b), observed)
+        # JAX's betaln is right to only six digits.
+        return self.over_seen(terms + (gammaln(a + b) - gammaln(a) - gammaln(b)), observed)
 
     def cdf(self, y: Array, concentration1: Array, concentration0: Array) -> Array:
         return betainc(concentration1, concentration0, jnp.clip(y, 0, 1))
