@@ -1,7 +1,9 @@
 """The hidden Markov model, and the ways to fit it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +25,17 @@ from bayeshmm.results.fit import Fit
 from bayeshmm.results.posterior import Posterior
 
 _complete = jax.jit(Joint.complete)
+_QUIET = ContextVar("quiet", default=False)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Fits made within, on this thread, keep their `problems` and do not warn of them."""
+    token = _QUIET.set(True)
+    try:
+        yield
+    finally:
+        _QUIET.reset(token)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -139,12 +152,12 @@ class HMM(Specification):
             )
         made = (run.sampler, run.stats, run.thin, num_modes, run.mixing, labelled)
         posterior = Posterior(self, joint, run.packed, _used(joint, table), *made)
-        warn(posterior.problems, stacklevel=3)
+        _report(posterior, stacklevel=3)
         return posterior
 
     @double
     def sample_prior(self, data: Any, *, num_samples: int = 1000, seed: int = 0) -> Fit:
-        """Draws from the prior, whose `simulate` is the prior predictive distribution.
+        """Draws from the prior, for prior predictive `simulate` and `predictive_check`.
 
         The data only set the columns and the scale of default priors.
         """
@@ -194,8 +207,13 @@ class HMM(Specification):
             )
         made = (goal, best.log_likelihood, bool(best.converged), best.iterations, labelled)
         estimate = Estimate(self, joint, best.packed[None, None], _used(joint, table), *made)
-        warn(estimate.problems, stacklevel=4)
+        _report(estimate, stacklevel=4)
         return estimate
+
+
+def _report(fit: Fit, stacklevel: int) -> None:
+    if not _QUIET.get():
+        warn(fit.problems, stacklevel + 1)
 
 
 def _used(joint: Joint, table: Table) -> Table:

@@ -14,7 +14,7 @@ from bayeshmm.model.batch import Batch
 from bayeshmm.model.joint import Joint
 from bayeshmm.model.precision import double
 from bayeshmm.model.pytree import Array, Values
-from bayeshmm.results.base import Fitted
+from bayeshmm.results.base import Fitted, Prepared
 
 
 @double
@@ -57,11 +57,17 @@ def smooth(fit: Fitted, data: Any = None) -> pd.DataFrame:
 @double
 def decode(fit: Fitted, data: Any = None) -> pd.Series:
     """The most probable path of states at `params`, by Viterbi's algorithm."""
-    table, batch = fit.prepare(data)
+    prepared = fit.prepare(data)
+    return prepared.table.to_series(state_names(fit, best_path(fit, prepared)), "state")
+
+
+def best_path(fit: Fitted, prepared: Prepared) -> np.ndarray:
+    """The position of each step's state on the most probable path."""
+    table, batch = prepared
     path, possible = over_draws(_viterbi, fit.joint, batch, fit.centre[None]).mean
     if not possible:
         require_possible(fit.joint, batch, table, fit.centre)
-    return table.to_series(state_names(fit, path[: table.num_steps]), "state")
+    return path[: table.num_steps]
 
 
 def state_names(fit: Fitted, path: np.ndarray) -> Any:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from bayeshmm.results import decoding, forecast, residuals, simulation
+from bayeshmm.results import decoding, forecast, paths, predictive, residuals, simulation, stream
 from bayeshmm.results.derived import Derived
 from bayeshmm.results.labels import entry_names
 from bayeshmm.results.presentation import Presented
@@ -23,9 +23,14 @@ class Fit(Derived, Presented):
     predict = decoding.predict
     smooth = decoding.smooth
     decode = decoding.decode
+    sample_states = paths.sample_states
+    segments = paths.segments
+    switch_probability = paths.switch_probability
+    stream = stream.stream
     simulate = simulation.simulate
     forecast = forecast.forecast
     residuals = residuals.residuals
+    predictive_check = predictive.predictive_check
 
     @property
     def priors(self) -> list[str]:

@@ -1,16 +1,19 @@
 """Draws from the posterior."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bayeshmm.inference.convergence import Mixing
 from bayeshmm.inference.estimators import Labelled
-from bayeshmm.results import diagnostics, export
+from bayeshmm.model.precision import double
+from bayeshmm.results import diagnostics, export, sensitivity
 from bayeshmm.results.diagnostics import Diagnostics
 from bayeshmm.results.fit import Fit
 from bayeshmm.results.labels import entry_names, interval_names
+from bayeshmm.results.loo import Loo, loo
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -60,9 +63,49 @@ class Posterior(Fit):
             facts.append(f"Chains started from {self.num_modes} modes that hold real mass.")
         return Diagnostics.of(facts, self.problems)
 
-    def to_arviz(self) -> object:
-        """The posterior, sample stats and observed data, for ArviZ's own functions."""
-        return export.for_arviz(export.groups(self, self.sample_stats))
+    prior_sensitivity = sensitivity.prior_sensitivity
+
+    def loo(self, by: str = "step") -> Loo:
+        """Leave-one-out cross-validation with no refitting. It warns of unreliable terms.
+
+        Args:
+            by: "step" for p(y_t | all other y), or "sequence" for p(sequence | the others).
+        """
+        result = loo(self, by)
+        diagnostics.warn(result.problems, stacklevel=2)
+        return result
+
+    @double
+    def to_arviz(
+        self,
+        *,
+        prior: bool = False,
+        prior_predictive: bool = False,
+        posterior_predictive: bool = False,
+        log_prior: bool = False,
+        log_likelihood: bool | str = False,
+        seed: int = 0,
+    ) -> Any:
+        """The posterior, sample stats and observed data, for ArviZ's own functions.
+
+        Each flag adds the group of its name. Observations lie on "step", which counts the steps
+        of all sequences end to end, and symbols are held as their codes.
+
+        Args:
+            log_likelihood: True or "step" for log p(y_t | all other y), or "sequence" for each
+                sequence's total.
+        """
+        groups = export.groups(
+            self,
+            self.sample_stats,
+            prior=prior,
+            prior_predictive=prior_predictive,
+            posterior_predictive=posterior_predictive,
+            log_prior=log_prior,
+            log_likelihood=log_likelihood,
+            seed=seed,
+        )
+        return export.for_arviz(groups)
 
     @property
     def title(self) -> str:

@@ -1,0 +1,79 @@
+"""Data like the observed data, simulated at each draw of the parameters."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bayeshmm.data import grid
+from bayeshmm.inference.queries import Answer, require_possible
+from bayeshmm.kernels import exact
+from bayeshmm.model.batch import Batch
+from bayeshmm.model.joint import Joint
+from bayeshmm.model.pytree import Array, Values
+from bayeshmm.results import blocks
+from bayeshmm.results.base import Fitted, Prepared
+from bayeshmm.results.columns import by_column, lags_of, symbols_of
+
+
+class Replicates(NamedTuple):
+    """A block of simulated data sets. Arrays are (draw, step)."""
+
+    values: dict[Hashable, np.ndarray]  # as from `observed_values`
+    paths: np.ndarray  # the states behind them
+    inferred: np.ndarray  # paths drawn given the observed data, at the same parameters
+
+
+def observed_values(joint: Joint, prepared: Prepared) -> dict[Hashable, np.ndarray]:
+    """Each column by step, with symbols as codes, and NaN where the likelihood has no term."""
+    table, batch = prepared
+    values = {}
+    for channel, observed in zip(joint.channels, batch.inputs[2:], strict=True):
+        symbols = symbols_of(channel.family)
+        seen = observed["seen"][: table.num_steps].reshape(table.num_steps, -1)
+        seen = np.broadcast_to(seen, (table.num_steps, len(channel.columns)))
+        for name, found, mask in zip(channel.columns, channel.find(table), seen.T, strict=True):
+            y = table.numbers(found) if symbols is None else table.codes(found, symbols)
+            values[name] = np.where(mask, y, np.nan)
+    return values
+
+
+def replicates(
+    fit: Fitted, prepared: Prepared, packed: np.ndarray, seed: int
+) -> Iterator[Replicates]:
+    """One data set for each packed draw, with the data's lengths, covariates and gaps."""
+    table, batch = prepared
+    observed, steps, done = observed_values(fit.joint, prepared), table.num_steps, 0
+    blank = _without_lagged_values(fit.joint, prepared)
+    for (paths, values), inferred, totals in blocks.in_blocks(
+        _replicate, fit, batch, packed, blank, seed
+    ):
+        for draw in np.flatnonzero(~(totals > -np.inf))[:1]:
+            require_possible(fit.joint, batch, table, packed[done + draw])
+        done += len(paths)
+        values = by_column(fit.joint, [y[:, :steps] for y in values], 2)
+        values = {c: np.where(np.isnan(observed[c]), np.nan, y) for c, y in values.items()}
+        yield Replicates(values, paths[:, :steps], inferred[:, :steps])
+
+
+def _without_lagged_values(joint: Joint, prepared: Prepared) -> Batch:
+    """The data, where lagged columns keep only the rows that start each sequence off."""
+    table, batch = prepared
+    position = grid.positions(table.lengths)
+    blank = {
+        column: np.where(position < lags, table.numbers(column), np.nan)
+        for channel in joint.channels
+        if (lags := lags_of(channel.family))
+        for column in channel.find(table)
+    }
+    return joint.read(replace(table, columns=table.columns | blank)) if blank else batch
+
+
+def _replicate(joint: Joint, batch: Batch, params: Values, key: Array, blank: Batch) -> Answer:
+    new_key, inferred_key = jax.random.split(key)
+    inferred, log_increments = exact.sample_states(inferred_key, joint.trellis(params, batch))
+    new = joint.simulate(new_key, params, blank)
+    return Answer(each=(new, inferred.astype(jnp.int16), log_increments.sum()))

@@ -1,0 +1,64 @@
+"""The latest rows of a stream, as a table that is cheap enough to build at every step."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayeshmm.data import Table
+from bayeshmm.data.column import label, show
+
+_ZERO = np.zeros(1, np.int64)
+
+
+class Window(Table):
+    """A few rows of one sequence. It reads valid labels without pandas, whose calls are slow."""
+
+    @classmethod
+    def of(cls, columns: tuple, rows: Sequence[tuple], known: Any, count: int) -> "Window":
+        """`rows` end with a stream's observation number `count`, whose state may be `known`."""
+        size = len(rows)
+        window = object.__new__(cls)
+        arrays = map(_array, columns, zip(*rows, strict=True))
+        # Filling in the cached properties too saves the NumPy calls behind them.
+        vars(window).update(
+            columns=dict(zip(columns, arrays, strict=True)),
+            named=True,
+            lengths=np.array([size]),
+            names=(0,),
+            past=_ZERO,
+            categories={},
+            known=None if known is None else np.array([None] * (size - 1) + [known], object),
+            sequence_column=None,
+            num_steps=size,
+            starts=_ZERO,
+            offset=count + 1 - size,
+        )
+        return window
+
+    def where(self, step: int, column: Hashable = None) -> str:
+        place = f"observation {vars(self)['offset'] + step} of the stream"
+        return place if column is None else f"column {show(column)}, {place}"
+
+    def levels(self, column: Hashable) -> tuple:
+        return tuple(dict.fromkeys(label(x) for x in self.columns[column].tolist() if x == x))
+
+    def codes(self, column: Hashable, levels: Sequence, advice: str = "") -> np.ndarray:
+        try:
+            found = [levels.index(x) if x == x else -1 for x in self.columns[column].tolist()]
+        except ValueError:
+            return super().codes(column, levels, advice)
+        return np.array(found, np.int32)
+
+
+def cell(value: Any) -> Any:
+    """One value of a row, with NaN for every kind of missing one."""
+    return np.nan if value is None or value is pd.NA or value is pd.NaT else value
+
+
+def _array(name: Hashable, values: tuple) -> np.ndarray:
+    if np.ndim(values[-1]) if hasattr(values[-1], "__len__") else False:
+        raise ValueError(f"column {show(name)}: expected one value, got {values[-1]!r}.")
+    array = np.array(values)
+    return array if array.dtype.kind in "biuf" else np.array(values, object)
