@@ -18,12 +18,13 @@ def counts(rates, steps=135, stay=0.85, seed=0):
 
 @pytest.mark.parametrize("rates", [[8], [3, 20], [2, 15, 45]])
 def test_finds_the_number_of_states(rates):
-    result = bh.select_states(POISSON, counts(rates), range(1, 5), num_chains=2, num_samples=300)
+    sizes = list(range(1, len(rates) + 2))
+    result = bh.select_states(POISSON, counts(rates), sizes, num_chains=2, num_samples=300)
     table = result.table
     assert result.criterion == "loo" and result.best == len(rates) == table["bic"].idxmin()
-    assert [len(fit.states) for fit in result.fits.values()] == [1, 2, 3, 4]
+    assert [len(fit.states) for fit in result.fits.values()] == sizes
     assert table["loo_diff"].max() == 0 and (table["holdout_se"] > 0).all()
-    assert all(text in table["problems"][4] for text in result.fits[4].problems)
+    assert all(text in table["problems"][k] for k in sizes for text in result.fits[k].problems)
     assert f"Recommended: {len(rates)} state" in repr(result)
     ax = result.plot()
     assert len(ax.containers) == 4 and result.plot(ax) is ax

@@ -4,9 +4,11 @@ from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy as np
-from numpyro.distributions import constraints
+import pandas as pd
 
+from bayeshmm.data import Table
 from bayeshmm.model.emissions.categorical import Categorical
+from bayeshmm.model.emissions.circular import VonMises
 from bayeshmm.model.emissions.family import Family
 from bayeshmm.model.joint import Joint
 from bayeshmm.results.base import Fitted
@@ -30,6 +32,13 @@ def group_columns(fit: Fitted) -> set:
     return (groups | {getattr(fit.model.transitions, "pooled_by", None)}) - {None}
 
 
+def groups_by_sequence(table: Table, column: Hashable) -> np.ndarray:
+    """Each sequence's label in a column of groups, which only one of its rows need hold."""
+    values = table.columns[column]
+    held = np.where(pd.isna(values), 0, np.arange(len(values)))
+    return values[np.maximum.reduceat(held, table.starts)]
+
+
 def lags_of(family: Family) -> int:
     """How many earlier rows an observation depends on."""
     return getattr(family, "lags", 0)
@@ -41,7 +50,7 @@ def symbols_of(family: Family) -> tuple | None:
 
 
 def is_angle(family: Family) -> bool:
-    return family.support is constraints.circular
+    return isinstance(family, VonMises)
 
 
 def by_column(joint: Joint, values: Iterable[np.ndarray], ndim: int = 1) -> dict[Hashable, Any]:

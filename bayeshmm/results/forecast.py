@@ -198,6 +198,14 @@ def forecast(
     }
     states = pd.DataFrame(np.minimum(states[rows], 1), index, state_index(fit))
     samples = columns.by_column(fit.joint, values, 2)
+    for name, y in samples.items():
+        families[name].write(y[0])  # A family that cannot simulate says why here.
+        for row in np.flatnonzero(np.isnan(y).any(0))[:1]:
+            raise ValueError(
+                f"{table.where(int(rows[row]), name)}: there is no forecast. Either the last rows "
+                "of the past lack this column and also a covariate, which you can fill in, or "
+                "the lags of some draw explode."
+            )
     return Forecast(states, probs, prob, past, families, samples, paths)
 
 

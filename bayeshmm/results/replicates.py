@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayeshmm.data import grid
 from bayeshmm.inference.queries import Answer, require_possible
 from bayeshmm.kernels import exact
 from bayeshmm.model.batch import Batch
@@ -47,7 +46,7 @@ def replicates(
     """One data set for each packed draw, with the data's lengths, covariates and gaps."""
     table, batch = prepared
     observed, steps, done = observed_values(fit.joint, prepared), table.num_steps, 0
-    blank = _without_lagged_values(fit.joint, prepared)
+    blank = _without_lagged_values(fit.joint, prepared, observed)
     for (paths, values), inferred, totals in blocks.in_blocks(
         _replicate, fit, batch, packed, blank, seed
     ):
@@ -59,15 +58,14 @@ def replicates(
         yield Replicates(values, paths[:, :steps], inferred[:, :steps])
 
 
-def _without_lagged_values(joint: Joint, prepared: Prepared) -> Batch:
-    """The data, where lagged columns keep only the rows that start each sequence off."""
+def _without_lagged_values(joint: Joint, prepared: Prepared, observed: dict) -> Batch:
+    """The data, where lagged columns keep only the values that the likelihood takes as given."""
     table, batch = prepared
-    position = grid.positions(table.lengths)
     blank = {
-        column: np.where(position < lags, table.numbers(column), np.nan)
+        column: np.where(np.isnan(observed[name]), table.numbers(column), np.nan)
         for channel in joint.channels
-        if (lags := lags_of(channel.family))
-        for column in channel.find(table)
+        if lags_of(channel.family)
+        for name, column in zip(channel.columns, channel.find(table), strict=True)
     }
     return joint.read(replace(table, columns=table.columns | blank)) if blank else batch
 

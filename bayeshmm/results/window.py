@@ -1,6 +1,7 @@
 """The latest rows of a stream, as a table that is cheap enough to build at every step."""
 
 from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,14 @@ from bayeshmm.data import Table
 from bayeshmm.data.column import label, show
 
 _ZERO = np.zeros(1, np.int64)
+_BLANK = dict.fromkeys(field.name for field in fields(Table))
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Window(Table):
     """A few rows of one sequence. It reads valid labels without pandas, whose calls are slow."""
+
+    offset: int  # the number of the first row among the stream's observations
 
     @classmethod
     def of(cls, columns: tuple, rows: Sequence[tuple], known: Any, count: int) -> "Window":
@@ -23,6 +28,7 @@ class Window(Table):
         arrays = map(_array, columns, zip(*rows, strict=True))
         # Filling in the cached properties too saves the NumPy calls behind them.
         vars(window).update(
+            _BLANK,
             columns=dict(zip(columns, arrays, strict=True)),
             named=True,
             lengths=np.array([size]),
@@ -30,7 +36,6 @@ class Window(Table):
             past=_ZERO,
             categories={},
             known=None if known is None else np.array([None] * (size - 1) + [known], object),
-            sequence_column=None,
             num_steps=size,
             starts=_ZERO,
             offset=count + 1 - size,
@@ -38,7 +43,7 @@ class Window(Table):
         return window
 
     def where(self, step: int, column: Hashable = None) -> str:
-        place = f"observation {vars(self)['offset'] + step} of the stream"
+        place = f"observation {self.offset + step} of the stream"
         return place if column is None else f"column {show(column)}, {place}"
 
     def levels(self, column: Hashable) -> tuple:
@@ -58,7 +63,7 @@ def cell(value: Any) -> Any:
 
 
 def _array(name: Hashable, values: tuple) -> np.ndarray:
-    if np.ndim(values[-1]) if hasattr(values[-1], "__len__") else False:
+    if hasattr(values[-1], "__len__") and np.ndim(values[-1]):
         raise ValueError(f"column {show(name)}: expected one value, got {values[-1]!r}.")
     array = np.array(values)
     return array if array.dtype.kind in "biuf" else np.array(values, object)
