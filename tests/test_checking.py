@@ -109,7 +109,8 @@ def test_loo_in_blocks_equals_arviz_on_the_whole_array(everything, monkeypatch):
     np.testing.assert_allclose(
         ours.pointwise, theirs["loo_i" if OLD_ARVIZ else "elpd_i"], atol=atol
     )
-    assert ours.se == pytest.approx(theirs.se, abs=10 * atol)
+    unbiased = (129 / 128) ** 0.5 if OLD_ARVIZ else 1
+    assert ours.se == pytest.approx(theirs.se * unbiased, abs=10 * atol)
     assert ours.p == pytest.approx(theirs["p_loo" if OLD_ARVIZ else "p"], abs=10 * atol)
 
 

@@ -11,7 +11,6 @@ from bayeshmm.model.emissions.categorical import Categorical
 from bayeshmm.model.emissions.circular import VonMises
 from bayeshmm.model.emissions.family import Family
 from bayeshmm.model.joint import Joint
-from bayeshmm.results.base import Fitted
 
 
 def observed_columns(joint: Joint) -> dict[Hashable, Family]:
@@ -23,13 +22,6 @@ def input_columns(joint: Joint) -> tuple:
     """The covariates and groups: the columns that the model reads and does not explain."""
     own = observed_columns(joint)
     return tuple(c for c in dict.fromkeys(joint.channels[0].others) if c not in own)
-
-
-def group_columns(fit: Fitted) -> set:
-    """The columns by which parameters are pooled. A sequence stays in its group."""
-    arguments = [a for family in fit.model.families.values() for a in family.arguments.values()]
-    groups = {getattr(argument, "by", None) for argument in arguments}
-    return (groups | {getattr(fit.model.transitions, "pooled_by", None)}) - {None}
 
 
 def groups_by_sequence(table: Table, column: Hashable) -> np.ndarray:

@@ -167,7 +167,9 @@ def forecast(
     families = columns.observed_columns(fit.joint)
     sizes = {"sequences": len(past.names), "steps": steps, "columns": len(families) + 1}
     count = _num_samples(fit, num_samples, sizes)
-    packed = blocks.spread_draws(fit, min(count, len(fit.flat)))
+    # A new group gets one effect at each packed draw, so it needs a packed draw for each sample.
+    is_new = bool(fit.joint.new_groups(batch))
+    packed = blocks.spread_draws(fit, count if is_new else min(count, len(fit.flat)))
 
     anchor, future = anchors(fit, past), past.future(steps)
     history = max(1, *map(columns.lags_of, families.values()))

@@ -8,7 +8,7 @@ import pandas as pd
 
 from bayeshmm.data import Data, Table, as_table, column, grid
 from bayeshmm.results.base import Fitted
-from bayeshmm.results.columns import group_columns, groups_by_sequence, input_columns, lags_of
+from bayeshmm.results.columns import groups_by_sequence, input_columns, lags_of
 
 
 def anchors(fit: Fitted, past: Table) -> np.ndarray:
@@ -59,7 +59,7 @@ def horizon(
 def _future_inputs(fit: Fitted, past: Table, steps: int, covariates: Any) -> dict:
     """The covariates and groups of the future steps, sequence by sequence."""
     inputs = [c for c in input_columns(fit.joint) if c != past.sequence_column]
-    groups = group_columns(fit)
+    groups = fit.model.group_columns
     coming = {c: groups_by_sequence(past, c).repeat(steps) for c in inputs if c in groups}
     needed = [c for c in inputs if c not in coming]
     if covariates is None:

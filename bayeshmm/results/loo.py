@@ -70,7 +70,8 @@ class Loo:
 
 def standard_error(terms: np.ndarray) -> float:
     """Of the sum of independent terms."""
-    return math.sqrt(len(terms) * terms.var()) if np.isfinite(terms).all() else math.nan
+    defined = len(terms) > 1 and np.isfinite(terms).all()
+    return math.sqrt(len(terms) * terms.var(ddof=1)) if defined else math.nan
 
 
 def has_lags(fit: Fitted) -> bool:

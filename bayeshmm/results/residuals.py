@@ -57,6 +57,6 @@ def _bounds(joint: Joint, batch: Batch, params: Values, key: Array, extra: None)
     weights = jnp.where(batch.known[:, None] >= 0, filtered, predicted)
     bounds = []
     for channel, observed in zip(joint.channels, batch.inputs[2:], strict=True):
-        both = channel.family.cdf_bounds(channel.by_state(params, joint.num_states), observed)
+        both = channel.over_steps(channel.family.cdf_bounds, params, observed, joint.num_states)
         bounds.append([jnp.einsum("tk,tk...->t...", weights, bound) for bound in both])
     return Answer(bounds, each=log_increments.sum())

@@ -12,8 +12,9 @@ import pandas as pd
 from jax.scipy.special import logsumexp
 
 from bayeshmm.data import Table
-from bayeshmm.data.column import show_all
-from bayeshmm.inference.queries import Answer
+from bayeshmm.data.column import show, show_all
+from bayeshmm.inference.chains import key_of, seed_words
+from bayeshmm.inference.queries import Answer, over_draws
 from bayeshmm.kernels import logspace
 from bayeshmm.kernels.trellis import safe_log
 from bayeshmm.model.batch import Batch, map_rows
@@ -24,6 +25,8 @@ from bayeshmm.results import columns
 from bayeshmm.results.base import Fitted
 from bayeshmm.results.decoding import state_index
 from bayeshmm.results.window import Window, cell
+
+_EFFECTS = 2000  # of a new group, over which known parameters average
 
 
 class Stream:
@@ -43,7 +46,7 @@ class Stream:
         families = columns.observed_columns(joint)
         self.columns = (*families, *columns.input_columns(joint))
         self.num_steps, self.log_likelihood = 0, 0.0
-        self._fit, self._parts, self._groups = fit, joint.parts, columns.group_columns(fit)
+        self._fit, self._parts, self._groups = fit, joint.parts, set(fit.model.group_columns)
         # Transitions do not read the covariates of a first row, so the new row must not be one.
         self._history = max(
             bool(fit.model.transitions.columns), *map(columns.lags_of, families.values())
@@ -51,14 +54,15 @@ class Stream:
         self._rows: tuple[tuple, ...] = ()
         self._probs: np.ndarray | None = None
         # For each draw, the log filtered probabilities and then the log-likelihood so far.
-        carried = np.zeros((len(fit.flat), joint.num_states + 1))
+        packed = fit.flat.repeat(_EFFECTS if joint.pooled and len(fit.flat) == 1 else 1, 0)
+        carried = np.zeros((len(packed), joint.num_states + 1))
         if given is not None:
-            carried[:, :-1] = self._continue(given)
+            carried[:, :-1] = self._continue(given, packed)
             self._probs = np.exp(carried[:, :-1]).mean(0)
         leaves, structure = jax.tree.flatten(joint)
         # All that stays the same goes to the device once, as two arrays.
         self._joint_layout = (structure, *_shapes(leaves))
-        self._fixed = jax.device_put((_joined(leaves), fit.flat))
+        self._fixed = jax.device_put((_joined(leaves), packed))
         self._carried = jax.device_put(carried)
         self._row_layout: tuple = ()
 
@@ -74,7 +78,9 @@ class Stream:
                 dict once the stream knows them.
             known_state: The state at this step, if it is known.
         """
-        rows = (*self._rows[max(len(self._rows) - self._history, 0) :], self._read(observation))
+        new = self._read(observation)
+        new = self._in_its_group(new) if self._groups and self._rows else new
+        rows = (*self._rows[max(len(self._rows) - self._history, 0) :], new)
         window = Window.of(self.columns, rows, known_state, self.num_steps)
         inputs = [part.read(window) for part in self._parts]
         if self._history:
@@ -107,7 +113,7 @@ class Stream:
     def __repr__(self) -> str:
         return f"Stream(columns {show_all(self.columns)}; {self.num_steps:,} observations taken)"
 
-    def _continue(self, given: Any) -> np.ndarray:
+    def _continue(self, given: Any, packed: np.ndarray) -> np.ndarray:
         """Keep the last rows of `given`, and return each draw's log filtered probabilities."""
         fit = self._fit
         prepared = table, batch = fit.prepare(given)
@@ -116,13 +122,33 @@ class Stream:
                 f"A stream follows one sequence, but given holds {len(table.names)}. Make a "
                 "stream for each."
             )
-        totals, log_filtered = fit.ask(_last_filtered, batch, np.array(table.num_steps - 1)).each
-        fit.require_possible(prepared, totals)
+        last = np.array(table.num_steps - 1)
+        totals, log_filtered = over_draws(_last_filtered, fit.joint, batch, packed, last).each
+        fit.require_possible(prepared, totals[: len(fit.flat)])
         found = [c for channel in fit.joint.channels for c in channel.find(table)]
         kept = max(self._history, 1)
-        tails = [_tail(table, c, kept) for c in (*found, *self.columns[len(found) :])]
+        tails = [self._tail(table, c, kept) for c in (*found, *self.columns[len(found) :])]
         self._rows = tuple(zip(*tails, strict=True))
         return log_filtered
+
+    def _tail(self, table: Table, column: Any, size: int) -> list:
+        if column == table.sequence_column:
+            return [table.names[0]] * min(size, table.num_steps)
+        if column in self._groups:
+            return list(columns.groups_by_sequence(table, column)) * min(size, table.num_steps)
+        return list(map(cell, table.columns[column][-size:]))
+
+    def _in_its_group(self, row: tuple) -> tuple:
+        """`row` with the groups of the rows before it, which it may leave out and not change."""
+        kept = list(row)
+        for i in map(self.columns.index, self._groups):
+            kept[i] = self._rows[-1][i]
+            if row[i] == row[i] and row[i] != kept[i]:
+                raise ValueError(
+                    f"column {show(self.columns[i])}: this stream follows the group "
+                    f"{show(kept[i])}, got {show(row[i])}. Make a stream for each sequence."
+                )
+        return tuple(kept)
 
     def _read(self, observation: Any) -> tuple:
         """An observation as a value for each column."""
@@ -133,7 +159,7 @@ class Stream:
                 by_position = isinstance(observation.index, pd.RangeIndex)
                 if by_position and self.columns[0] not in observation:
                     return tuple(map(cell, observation))
-            return tuple(self._named(observation, i) for i in range(len(self.columns)))
+            return tuple(self._named(observation, name) for name in self.columns)
         several = isinstance(observation, list | tuple) or getattr(observation, "ndim", 0) > 0
         values = observation if several else (observation,)
         if len(values) != len(self.columns):
@@ -143,12 +169,11 @@ class Stream:
             )
         return tuple(map(cell, values))
 
-    def _named(self, observation: Any, position: int) -> Any:
-        name = self.columns[position]
+    def _named(self, observation: Any, name: Any) -> Any:
         if name in observation:
             return cell(observation[name])
         if name in self._groups and self._rows:
-            return self._rows[-1][position]
+            return np.nan
         raise ValueError(
             f"The observation has no value for {name!r}. Give one for each of "
             f"{show_all(self.columns)}, with None for a missing value."
@@ -161,12 +186,6 @@ def stream(fit: Fitted, given: Any = None) -> Stream:
     It starts a new sequence, or continues the one in `given`.
     """
     return Stream(fit, given)
-
-
-def _tail(table: Table, column: Any, size: int) -> list:
-    if column in table.columns:
-        return list(map(cell, table.columns[column][-size:]))
-    return [table.names[0]] * min(size, table.num_steps)
 
 
 def _last_filtered(joint: Joint, batch: Batch, params: Values, key: Array, last: Array) -> Answer:
@@ -203,13 +222,17 @@ def _compiled(joint_layout: tuple, row_layout: tuple) -> Callable[..., tuple[Arr
         known = row[-1:].astype(jnp.int16)
         batch = Batch(inputs, inputs[1], jnp.ones(1, bool), known, -jnp.inf)
 
-        def advance(packed: Array, before: Array) -> Array:
-            trellis = joint.trellis(joint.unpack(packed), batch)
+        def advance(packed: Array, before: Array, draw: Array) -> Array:
+            # The key is the one that a batch query has, so a new group gets the same effects.
+            key = key_of(jnp.asarray(seed_words(0)), draw)
+            trellis = joint.trellis(joint.with_new_groups(key, joint.unpack(packed), batch), batch)
             log_transition = safe_log(trellis.transition).reshape(len(before), -1)
             moved = logspace.normalise(before[:, None] + log_transition, axis=0)[1]
             return jnp.where(batch.first[0], 0, moved) + trellis.log_weight[0]
 
-        log_alpha = jax.vmap(advance)(packed, carried[:, :-1])
+        log_alpha = jax.vmap(advance)(
+            packed, carried[:, :-1], jnp.arange(len(packed), dtype=jnp.int32)
+        )
         filtered, increments = logspace.normalise(log_alpha)
         totals = carried[:, -1] + increments
         score = logsumexp(totals) - math.log(len(totals))

@@ -1,0 +1,93 @@
+"""Forecasts, streams and checks for models with covariates, groups, lags and unusual columns."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import special, stats
+
+import bayeshmm as bh
+
+RANDOM = np.random.default_rng(0)
+FRAME = pd.DataFrame({"y": RANDOM.normal(1, 2, 30), "x": RANDOM.normal(size=30)})
+EVEN = {"initial": [0.5, 0.5], "transition": [[0.9, 0.1], [0.2, 0.8]]}
+
+
+def streamed(fit, frame, given=None):
+    stream = fit.stream(given)
+    return [stream.update(row) for row in frame.to_dict("records")]
+
+
+@pytest.fixture(scope="module")
+def driven():
+    coef = np.array([[[0, 0], [-1, 2]], [[-2, -1], [0, 0]]])
+    model = bh.HMM(2, {"y": bh.Gaussian()}, transitions=bh.LogitTransitions(["x"]))
+    return model.with_params(initial=[0.5, 0.5], transition_coef=coef, y_loc=[0, 3], y_scale=1)
+
+
+def test_future_covariates_act_on_the_move_into_their_row(driven):
+    probs, expected = driven.filter(FRAME).to_numpy()[-1], []
+    for x in (2.0, -1.0):
+        up, down = special.expit([-1 + 2 * x, -2 - x])
+        expected.append(probs := probs @ [[1 - up, up], [down, 1 - down]])
+    for covariates in ({"x": [2, -1]}, [2, -1]):
+        np.testing.assert_allclose(driven.forecast(2, covariates, given=FRAME).states, expected)
+    both = bh.Data(pd.concat([FRAME.assign(id="a"), FRAME.assign(id="b")]), sequence="id")
+    future = pd.DataFrame({"id": list("baba"), "x": [2, 0, -1, 0]})
+    states = driven.forecast(2, future, given=both).states
+    np.testing.assert_allclose(states.loc["b"], expected)
+    assert not np.allclose(states.loc["a"], expected)
+
+
+@pytest.mark.parametrize(
+    ("covariates", "message"),
+    [
+        (None, "needs their future"),
+        ({"x": [1]}, "needs 2 row"),
+        ({"z": [1, 2]}, "no column 'x'"),
+        ({"x": [1, None]}, "row 1: the value is missing"),
+    ],
+)
+def test_bad_future_covariates(driven, covariates, message):
+    with pytest.raises(ValueError, match=message):
+        driven.forecast(2, covariates, given=FRAME)
+
+
+def test_stream_with_covariates(driven):
+    frame = FRAME.assign(x=FRAME["x"].where(FRAME.index > 0))
+    np.testing.assert_allclose(streamed(driven, frame), driven.filter(frame), atol=1e-12)
+    with pytest.raises(ValueError, match="observation 0 of the stream: the covariate is missing"):
+        driven.stream(frame).update([1.0, None])
+
+
+@pytest.fixture(scope="module")
+def pooled():
+    model = bh.HMM(2, {"y": bh.Gaussian(loc=bh.Pooled("g"))})
+    groups = {"y_loc_spread": [2, 2], "y_loc_by_group": {"a": [5, 5], "b": [-1, 2]}}
+    return model.with_params(**EVEN, y_loc=[0, 0], y_scale=1, **groups)
+
+
+def test_groups_carry_on_and_new_ones_are_uncertain(pooled):
+    old = pd.DataFrame({"y": [4.0, 5.5], "g": ["a", None]})
+    for past, mean, sd in [(old, 5, 1), (old.assign(g="new"), 0, 5**0.5)]:
+        y = pooled.forecast(1, given=past).draws["y"].values.ravel()
+        assert stats.kstest(y, stats.norm(mean, sd).cdf).pvalue > 0.001
+    np.testing.assert_allclose(pooled.residuals(old)["y"], [-1, 0.5])
+
+
+@pytest.mark.parametrize("group", ["b", "new"])
+def test_stream_with_groups(pooled, group):
+    frame = FRAME[["y"]][:6].assign(g=group)
+    found = streamed(pooled, frame[["y"]][3:], given=frame[:3])
+    np.testing.assert_allclose(found, pooled.filter(frame)[3:], atol=1e-12)
+    with pytest.raises(ValueError, match="follows the group"):
+        pooled.stream(frame).update([0.0, "a"])
+
+
+def test_angles_and_extra_zeros():
+    model = bh.HMM(2, {"turn": bh.VonMises(), "n": bh.ZeroInflated(bh.Exponential())})
+    fit = model.with_params(**EVEN, turn_loc=3.1, turn_concentration=9, n_rate=[1, 5], n_gate=0.3)
+    past = pd.DataFrame({"turn": [3.0, -3.0, 2.5], "n": [0, 0.1, 2]})
+    result = fit.forecast(1, given=past, num_samples=1000)
+    arc = [result.lower["turn"].iloc[0], result.upper["turn"].iloc[0]]
+    np.testing.assert_allclose(arc, stats.vonmises(9, 3.1).interval(0.9), atol=0.1)
+    np.testing.assert_allclose(streamed(fit, past), fit.filter(past), atol=1e-12)
