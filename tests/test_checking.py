@@ -1,4 +1,5 @@
 import warnings
+from dataclasses import replace
 
 import arviz as az
 import matplotlib.pyplot as plt
@@ -11,6 +12,7 @@ from scipy import stats
 
 import bayeshmm as bh
 from bayeshmm.results import blocks
+from bayeshmm.results.export import for_arviz
 
 OLD_ARVIZ = az.__version__.startswith("0.")
 
@@ -89,6 +91,14 @@ def everything():
     return ring.posterior().to_arviz(**dict.fromkeys(flags, True))
 
 
+@pytest.fixture(scope="module")
+def varying(everything):
+    """Without step 50, whose known state and fixed probabilities make a term that ArviZ refuses."""
+    kept = [step for step in range(130) if step not in (3, 50)]
+    terms = everything["log_likelihood"]["observations"].sel(step=kept).to_dataset()
+    return for_arviz({"posterior": ring.posterior().draws, "log_likelihood": terms})
+
+
 def test_loo_terms_equal_masking_and_rescoring(everything):
     terms = everything["log_likelihood"]["observations"]
     assert terms.step.values.tolist() == [t for t in range(130) if t != 3]
@@ -101,20 +111,24 @@ def test_loo_terms_equal_masking_and_rescoring(everything):
             assert float(terms.sel(chain=0, draw=draw, step=t)) == pytest.approx(expected, abs=1e-9)
 
 
-def test_loo_in_blocks_equals_arviz_on_the_whole_array(everything, monkeypatch):
+def test_loo_in_blocks_equals_arviz_on_the_whole_array(varying, monkeypatch):
     monkeypatch.setattr(blocks, "_BLOCK_VALUES", 140 * 100)
-    ours, theirs = ring.posterior().loo(), az.loo(everything, pointwise=True, reff=1.0)
+    ours, theirs = ring.posterior().loo(), az.loo(varying, pointwise=True, reff=1.0)
+    symbol, state = ring.frame().loc[50, [7, "state"]]
+    fixed = ring.PROBS[ring.STATES.index(state), ring.SYMBOLS.index(symbol)]
+    assert ours.pointwise[50] == pytest.approx(np.log(fixed))
+    ours = replace(ours, pointwise=ours.pointwise.drop(50))
     # ArviZ 0 rounds the length of the tail up, and arviz-stats rounds it down.
     atol = 2e-3 if OLD_ARVIZ else 1e-9
     np.testing.assert_allclose(
         ours.pointwise, theirs["loo_i" if OLD_ARVIZ else "elpd_i"], atol=atol
     )
-    unbiased = (129 / 128) ** 0.5 if OLD_ARVIZ else 1
+    unbiased = (128 / 127) ** 0.5 if OLD_ARVIZ else 1
     assert ours.se == pytest.approx(theirs.se * unbiased, abs=10 * atol)
     assert ours.p == pytest.approx(theirs["p_loo" if OLD_ARVIZ else "p"], abs=10 * atol)
 
 
-def test_loo_by_sequence(monkeypatch):
+def test_loo_by_sequence():
     post = ring.posterior()
     terms = post.to_arviz(log_likelihood="sequence")["log_likelihood"]["observations"]
     alone = ring.data(ring.frame().query("sequence == 2"))
@@ -126,9 +140,9 @@ def test_loo_by_sequence(monkeypatch):
     assert (result.pointwise < np.log(np.exp(terms).mean(("chain", "draw")))).all()
 
 
-def test_arviz_functions_work(everything):
+def test_arviz_functions_work(everything, varying):
     assert "m_s_loc[low]" in az.summary(everything).index
-    assert len(az.compare({"a": everything, "b": everything})) == 2
+    assert len(az.compare({"a": varying, "b": varying})) == 2
     assert everything["posterior_predictive"]["m_s"].shape == (4, 500, 127)
     assert everything["prior"]["transition"].shape == (1, 1000, 3, 3)
     az.plot_trace(everything, var_names=["m_s_loc"])

@@ -68,7 +68,7 @@ def pooled():
 
 def test_groups_carry_on_and_new_ones_are_uncertain(pooled):
     old = pd.DataFrame({"y": [4.0, 5.5], "g": ["a", None]})
-    for past, mean, sd in [(old, 5, 1), (old.assign(g="new"), 0, 5**0.5)]:
+    for past, mean, sd in [(old, 5, 1), (old.assign(g="new", y=np.nan), 0, 5**0.5)]:
         y = pooled.forecast(1, given=past).draws["y"].values.ravel()
         assert stats.kstest(y, stats.norm(mean, sd).cdf).pvalue > 0.001
     np.testing.assert_allclose(pooled.residuals(old)["y"], [-1, 0.5])

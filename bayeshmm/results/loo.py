@@ -143,9 +143,11 @@ def _psis(tail: np.ndarray, typical: float, count: int) -> tuple[float, float]:
 
     values = np.append(tail, np.full(count - len(tail), typical))
     lowest = np.sort(tail)
-    if lowest[4] - lowest[0] <= 1e-12 * abs(lowest[0]) and typical - lowest[0] < 1:
-        # The weights have a plain upper bound, as when the term is the same at every draw.
-        return math.log(count) - np.logaddexp.reduce(-values), 0.0
+    if lowest[4] - lowest[0] <= 1e-12 * abs(lowest[0]):
+        # No tail to fit: the term barely varies, or else a stuck chain repeats its worst draw.
+        return math.log(count) - np.logaddexp.reduce(-values), 0.0 if typical - lowest[
+            0
+        ] < 1 else math.inf
     with np.errstate(all="ignore"):
         log_weights, pareto_k = array_stats.psislw(values)
     top = (log_weights + values).max()
