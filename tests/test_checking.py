@@ -96,7 +96,7 @@ def varying(everything):
     """Without step 50, whose known state and fixed probabilities make a term that ArviZ refuses."""
     kept = [step for step in range(130) if step not in (3, 50)]
     terms = everything["log_likelihood"]["observations"].sel(step=kept).to_dataset()
-    return for_arviz({"posterior": ring.posterior().draws, "log_likelihood": terms})
+    return for_arviz({"posterior": ring.posterior().draws[["transition"]], "log_likelihood": terms})
 
 
 def test_loo_terms_equal_masking_and_rescoring(everything):
@@ -152,6 +152,15 @@ def test_arviz_functions_work(everything, varying):
             az.plot_ppc(everything, group=group, num_pp_samples=5)
         else:
             az.plot_ppc_dist(everything, group=f"{group}_predictive", num_samples=5, kind="ecdf")
+    plt.close("all")
+
+
+def test_energy_plot_of_nuts():
+    y = counts([1, 9]).simulate(100)["y"]
+    post = bh.HMM(2, bh.Poisson()).fit_bayes(y, sampler="nuts", num_chains=2)
+    energy = post.to_arviz()["sample_stats"]["energy"]
+    assert energy.shape == (2, 1000) and np.isfinite(energy).all()
+    assert az.plot_energy(post.to_arviz()) is not None
     plt.close("all")
 
 
