@@ -53,6 +53,24 @@ class Design:
                 terms += [f"{column}[{level}]" for level in levels[column != self.full :]]
         return tuple(terms)
 
+    def present(self, table: Table) -> np.ndarray:
+        """Whether no covariate is missing, at each step."""
+        present = np.ones(table.num_steps, bool)
+        for column, levels in zip(self.columns, self.levels, strict=True):
+            if levels is None:
+                present &= ~np.isnan(table.numbers(column))
+            else:
+                present &= table.codes(column, table.levels(column)) >= 0
+        return present
+
+    def known(self, table: Table) -> np.ndarray:
+        """Whether no covariate is missing or has a new label, at each step."""
+        known = self.present(table)
+        for column, levels in zip(self.columns, self.levels, strict=True):
+            if levels is not None:
+                known &= _codes(table, column, levels, np.zeros_like(known)) < len(levels)
+        return known
+
     def matrix(self, table: Table, needed: np.ndarray) -> np.ndarray:
         """The terms (T, P). Steps that are not `needed` repeat one that is, or else hold 0."""
         blocks = [np.zeros((table.num_steps, 0))]
@@ -108,8 +126,7 @@ def centres_and_units(
             f"The terms {show_all(terms)} need at least {len(terms) + intercept} usable rows, "
             f"but the data have {len(rows)}. Use fewer terms or more data."
         )
-    centre = rows.mean(0) * intercept
-    unit = np.sqrt(((rows - centre) ** 2).mean(0))
+    centre, unit = sizes(rows, intercept)
     # Rounding alone leaves a spread of a few parts in 1e16.
     for j in np.flatnonzero(unit <= 1e-14 * abs(centre))[:1]:
         raise ValueError(
@@ -125,6 +142,12 @@ def centres_and_units(
             "cannot be told apart. Leave one of them out."
         )
     return centre, unit
+
+
+def sizes(rows: np.ndarray, intercept: bool) -> tuple[np.ndarray, np.ndarray]:
+    """`centres_and_units` of these rows, unchecked."""
+    centre = rows.mean(0) * intercept
+    return centre, np.sqrt(((rows - centre) ** 2).mean(0))
 
 
 def _levels(table: Table, column: Hashable, needed: np.ndarray | None) -> tuple | None:

@@ -1,5 +1,6 @@
 """Gaussian emissions with a full covariance matrix, where single entries may be missing."""
 
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import jax
@@ -9,6 +10,7 @@ import numpyro.distributions as dist
 from numpyro.distributions import constraints
 
 from bayeshmm.data import Table
+from bayeshmm.model.basis import Basis
 from bayeshmm.model.batch import Lookup
 from bayeshmm.model.conjugate import Conjugate
 from bayeshmm.model.emissions.family import Columns, Family, Observed, scales_of
@@ -47,9 +49,8 @@ class MultivariateGaussian(Family):
 
     def cdf(self, y: Array, loc: Array, covariance_matrix: Array) -> Array:
         """Of each entry by itself."""
-        return dist.Normal(*self.moments({"loc": loc, "covariance_matrix": covariance_matrix})).cdf(
-            y
-        )
+        mean, sd = self.moments({"loc": loc, "covariance_matrix": covariance_matrix})
+        return dist.Normal(mean, sd).cdf(y)
 
     def moments(self, values: Values) -> tuple[Array, Array]:
         return values["loc"], jnp.sqrt(jnp.diagonal(values["covariance_matrix"], 0, -2, -1))
@@ -87,26 +88,17 @@ class MultivariateGaussian(Family):
             count = (variance / (WIDTH * spread) ** 2).min(-1)
             prior = NormalInverseWishart(centre, count, *default_wishart(within))
 
-        def read(name: str, slot: Slot, shape: tuple, constraint: Any) -> Array | None:
-            if slot.fixed is not None:
-                return None
-            return checked(f"The prior's {name}", getattr(prior, name), shape, constraint)
-
-        return MeanAndCovariance(
-            read("loc", loc, loc.shape, constraints.real),
-            read("count", loc, loc.shape[:-1], constraints.positive),
-            read(
-                "df", covariance, covariance.shape[:-2], constraints.greater_than(loc.shape[-1] - 1)
-            ),
-            read("scale_matrix", covariance, covariance.shape, constraints.positive_definite),
-            covariance.fixed,
-        )
+        if loc.fixed is None:
+            count = checked("The prior's count", prior.count, loc.shape[:1], constraints.positive)
+            prior = replace(prior, count=count[:, None, None])
+        constant = Basis(np.zeros(1), np.ones(1))
+        return MeanAndCovariance.of(("loc", "covariance_matrix"), slots, prior, constant)
 
     def statistics(self, values: Values, observed: Observed, states: States) -> tuple[Array, ...]:
         deviation = observed["y"][:, None] - states.of(values["loc"])
         deviation, unseen = completed(deviation, values["covariance_matrix"], observed, states)
         n, first = states.total((1.0 * observed["seen"].any(-1)[:, None], deviation))
-        return n, first, states.products(deviation, deviation) + unseen
+        return n, n[:, None, None], first[:, None], states.products(deviation, deviation) + unseen
 
     def relative_spread(self, values: Values, observed: Observed) -> np.ndarray | None:
         if "covariance_matrix" not in values:

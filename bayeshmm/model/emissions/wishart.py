@@ -1,4 +1,7 @@
-"""The normal-inverse-Wishart prior of a mean vector and a covariance matrix."""
+"""The matrix-normal inverse-Wishart prior of regression coefficients and a covariance matrix.
+
+A mean vector is the case of one term, and a single response the case of one column.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -7,10 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax.scipy.linalg import solve_triangular
+from numpyro.distributions import constraints
 
+from bayeshmm.model.basis import Basis
 from bayeshmm.model.conjugate import Conjugate, Goal, Site, pooled
+from bayeshmm.model.emissions.gaussian import root_inverse_gamma
+from bayeshmm.model.parameter import Slot, checked
 from bayeshmm.model.priors import describe
-from bayeshmm.model.pytree import Array, Values, pytree
+from bayeshmm.model.pytree import Array, Values, pytree, static
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,10 +35,15 @@ class NormalInverseWishart:
 
 @pytree
 class MeanAndCovariance(Conjugate):
-    """The prior over whichever of `loc` and `covariance_matrix` are free.
+    """The prior over whichever of a mean, of P terms by D columns, and a covariance are free.
 
-    `loc` and `count` are None if the mean is fixed. `df` and `scale` are None if the covariance
-    is, and `covariance` then holds it.
+    Attributes:
+        loc: (K, P, D), in the terms of `basis`. None if the mean is fixed, and so is `count`.
+        count: The precision (K, P, P) over those terms, in observations.
+        df: None if the covariance is fixed, and so is `scale`. `covariance` then holds it.
+        names: Those of the mean and of the covariance.
+        shape: The mean's reported shape after its states, which may leave out P or D.
+        is_sd: Whether there is one column, whose spread is reported as a standard deviation.
     """
 
     loc: Array
@@ -39,36 +51,56 @@ class MeanAndCovariance(Conjugate):
     df: Array
     scale: Array
     covariance: Array
+    basis: Basis
+    names: tuple[str, str] = static()
+    shape: tuple[int, ...] = static()
+    is_sd: bool = static()
 
-    def update(self, statistics: tuple[Array, Array, Array], values: Values) -> Self:
-        # The sums are of deviations from the current means, so no digits cancel.
-        n, first, products = statistics
+    @classmethod
+    def of(
+        cls, names: tuple[str, str], slots: dict[str, Slot], prior: Any, basis: Basis
+    ) -> "MeanAndCovariance":
+        """Check a `NormalInverseWishart` whose `loc` and `count` are in the terms of `basis`."""
+        mean, spread = (slots[name] for name in names)
+        is_sd, terms = not spread.constraint.event_dim, len(basis.unit)
+        matrices = (*spread.shape, 1, 1) if is_sd else spread.shape
+        loc = count = df = scale = covariance = None
+
+        def read(name: str, shape: tuple, constraint: constraints.Constraint) -> np.ndarray:
+            return checked(f"The prior's {name}", getattr(prior, name), shape, constraint)
+
+        if mean.fixed is None:
+            loc = read("loc", mean.shape, constraints.real).reshape(mean.shape[0], terms, -1)
+            count = np.array(np.broadcast_to(prior.count, (mean.shape[0], terms, terms)))
+        if spread.fixed is None:
+            df = read("df", matrices[:-2], constraints.greater_than(matrices[-1] - 1))
+            scale = read("scale_matrix", matrices, constraints.positive_definite)
+        else:
+            covariance = spread.fixed[..., None, None] ** 2 if is_sd else spread.fixed
+        return cls(loc, count, df, scale, covariance, basis, names, mean.shape[1:], is_sd)
+
+    def update(self, statistics: tuple[Array, Array, Array, Array], values: Values) -> Self:
+        # Sums of the products of terms and of residuals from `values`, so no digits cancel.
+        n, terms, cross, residuals = statistics
         posterior = self
         if self.count is not None:
-            offset, count = self.loc - values["loc"], self.count + n
-            shift = (self.count[:, None] * offset + first) / jnp.where(count > 0, count, 1)[:, None]
-            products = products + outer(offset, self.count) - outer(shift, count)
-            posterior = replace(posterior, loc=values["loc"] + shift, count=count)
+            current = self._mean(values)
+            offset, count = self.loc - current, self.count + terms
+            pull = self.count @ offset + cross
+            shift = _solve(count, pull)
+            residuals = residuals + offset.mT @ self.count @ offset - shift.mT @ pull
+            posterior = replace(posterior, loc=current + shift, count=count)
         if self.df is None:
             return posterior
-        scale = self.scale + pooled(products, self.scale)
+        scale = self.scale + pooled(residuals, self.scale)
         return replace(posterior, df=self.df + pooled(n, self.df), scale=(scale + scale.mT) / 2)
 
-    @property
-    def _power(self) -> Array:
-        """Twice the power of 1 / determinant in the density, less `df`."""
-        assert self.scale is not None and self.df is not None
-        return (
-            self.scale.shape[-1] + 1 + (0 if self.count is None else self.count.size / self.df.size)
-        )
-
     def mode(self, values: Values) -> Values:
-        mode = {} if self.loc is None else {"loc": self.loc}
-        if self.df is not None:
-            power = (self.df + self._power)[..., None, None]
-            current = values["covariance_matrix"]
-            mode["covariance_matrix"] = jnp.where(power > 1e-9, self.scale / power, current)
-        return mode
+        if self.df is None:
+            return self._reported(self.loc, None)
+        power = (self.df + self._power)[..., None, None]
+        covariance = jnp.where(power > 1e-9, self.scale / power, self._covariance(values))
+        return self._reported(self.loc, covariance)
 
     def noise(self) -> tuple[Array, tuple[int, ...]]:
         count = sum(x.size for x in (self.loc, self.scale) if x is not None)
@@ -77,38 +109,47 @@ class MeanAndCovariance(Conjugate):
         return (self.df[..., None] - jnp.arange(self.scale.shape[-1])) / 2, (count,)
 
     def draw(self, log_gamma: Array, normal: Array) -> Values:
-        draw = {}
+        mean = covariance = None
         if self.scale is None:
-            root = jnp.linalg.cholesky(self.covariance)
+            root = _root(self.covariance)
         else:
             # Bartlett's factor of a standard Wishart matrix.
             bartlett = jnp.tril(normal[-self.scale.size :].reshape(self.scale.shape), -1)
             bartlett += jnp.eye(self.scale.shape[-1]) * jnp.sqrt(2 * jnp.exp(log_gamma))[..., None]
-            root = solve_triangular(bartlett, jnp.linalg.cholesky(self.scale).mT, lower=True).mT
-            draw["covariance_matrix"] = root @ root.mT
+            root = _divide(bartlett, _root(self.scale).mT).mT
+            covariance = root @ root.mT
         if self.loc is not None:
-            step = root @ normal[: self.loc.size].reshape(*self.loc.shape, 1)
-            draw["loc"] = self.loc + step[..., 0] / jnp.sqrt(self.count)[:, None]
-        return draw
+            step = normal[: self.loc.size].reshape(self.loc.shape) @ root.mT
+            mean = self.loc + _divide(_root(self.count).mT, step, lower=False)
+        return self._reported(mean, covariance)
 
     def log_density(self, values: Values) -> Array:
-        whiten, log_determinant = whitening(values["covariance_matrix"])
+        whiten, log_determinant = whitening(self._covariance(values))
         precision, total = whiten.mT @ whiten, 0.0
         if self.loc is not None:
-            total -= (precision * outer(values["loc"] - self.loc, self.count)).sum() / 2
+            offset = self._mean(values) - self.loc
+            total -= (precision * (offset.mT @ self.count @ offset)).sum() / 2
         if self.df is not None:
             total -= ((self.df + self._power) * log_determinant).sum() / 2
             total -= (precision * self.scale).sum() / 2
         return total
 
+    def log_jacobian(self, values: Values) -> Array:
+        return jnp.log(values[self.names[1]]).sum() if self.is_sd and self.df is not None else 0.0
+
     def declare(self, site: Site, values: Values) -> Values:
+        mean, spread = self.names
         drawn = {}
-        if self.df is not None:
-            prior = dist.InverseWishart(self.df, scale_matrix=self.scale)
-            drawn["covariance_matrix"] = site("covariance_matrix", prior.to_event())
+        if self.df is not None and self.scale is not None:
+            if self.is_sd:
+                prior = root_inverse_gamma(self.df / 2, self.scale[..., 0, 0] / 2)
+            else:
+                prior = dist.InverseWishart(self.df, scale_matrix=self.scale)
+            drawn[spread] = site(spread, prior.to_event())
         if self.count is not None:
-            covariance = drawn.get("covariance_matrix", self.covariance) / self.count[:, None, None]
-            drawn["loc"] = site("loc", dist.MultivariateNormal(self.loc, covariance).to_event())
+            columns = _root(self._covariance(drawn) if drawn else self.covariance)
+            prior = self.basis.normal(self.loc, whitening(self.count)[0].mT, columns, self.shape)
+            drawn[mean] = site(mean, prior.to_event())
         return drawn
 
     def aimed(self, goal: Goal) -> Self:
@@ -121,28 +162,82 @@ class MeanAndCovariance(Conjugate):
 
     def typical(self) -> dict[str, tuple[Array, Array]]:
         covariance = self.covariance if self.df is None else self.scale / self.df[..., None, None]
-        sd = np.sqrt(np.diagonal(covariance, axis1=-2, axis2=-1))
-        unit = None if self.count is None else sd / np.sqrt(np.minimum(self.count, 1))[:, None]
-        return {"loc": (self.loc, unit), "covariance_matrix": (covariance, 1.0)}
+        sd = np.sqrt(np.diagonal(covariance, 0, -2, -1))
+        mean = unit = None
+        if self.count is not None:
+            count = np.minimum(np.diagonal(self.count, 0, -2, -1), 1)[..., None]
+            unit = np.sqrt(self.basis.inverse**2 @ (sd[..., None, :] ** 2 / count))
+            mean, unit = (x.reshape(-1, *self.shape) for x in (self.basis.inverse @ self.loc, unit))
+        spread = sd[..., 0] if self.is_sd else covariance
+        return {self.names[0]: (mean, unit), self.names[1]: (spread, 1.0)}
 
     def constants(self) -> dict[str, list[Array]]:
-        both = {"loc": [self.loc, self.count], "covariance_matrix": [self.df, self.scale]}
-        return {name: arrays for name, arrays in both.items() if arrays[0] is not None}
+        both = zip(self.names, ([self.loc, self.count], [self.df, self.scale]), strict=True)
+        return {name: arrays for name, arrays in both if arrays[0] is not None}
 
     def __str__(self) -> str:
-        given = {"loc": self.loc, "count": self.count, "df": self.df, "scale_matrix": self.scale}
-        name = "Normal" * (self.loc is not None) + "InverseWishart" * (self.df is not None)
-        return f"{name}({describe(**{k: v for k, v in given.items() if v is not None})})"
+        given = {}
+        if self.count is not None:
+            count = self.basis.matrix.T @ self.count @ self.basis.matrix
+            size = np.sqrt(np.diagonal(count, 0, -2, -1))
+            count = np.where(abs(count) > 1e-12 * size[..., None] * size[:, None], count, 0)
+            given = {"loc": self.typical()[self.names[0]][0], "count": count}
+        if self.df is not None and self.scale is not None:
+            gamma = {"shape": self.df / 2, "scale": self.scale[..., 0, 0] / 2}
+            given |= gamma if self.is_sd else {"df": self.df, "scale_matrix": self.scale}
+        spread = "InverseGamma" if self.is_sd else "InverseWishart"
+        name = "Normal" * (self.loc is not None) + spread * (self.df is not None)
+        return f"{name}({describe(**given)})"
 
+    @property
+    def _power(self) -> Array:
+        """Twice the power of 1 / determinant in the density, less `df`."""
+        assert self.scale is not None and self.df is not None
+        rows = 0 if self.loc is None else self.loc.shape[0] * self.loc.shape[1] / self.df.size
+        return self.scale.shape[-1] + 1 + rows
 
-def outer(x: Array, weight: Array) -> Array:
-    """weight * x x' over the last axis of x."""
-    return weight[..., None, None] * x[..., :, None] * x[..., None, :]
+    def _mean(self, values: Values) -> Array:
+        return self.basis.matrix @ values[self.names[0]].reshape(self.loc.shape)
+
+    def _covariance(self, values: Values) -> Array:
+        spread = values[self.names[1]]
+        return spread[..., None, None] ** 2 if self.is_sd else spread
+
+    def _reported(self, mean: Array, covariance: Array) -> Values:
+        values = {}
+        if mean is not None:
+            values[self.names[0]] = (self.basis.inverse @ mean).reshape(-1, *self.shape)
+        if covariance is not None:
+            sd = jnp.sqrt(jnp.maximum(covariance[..., 0, 0], 0))
+            values[self.names[1]] = sd if self.is_sd else covariance
+        return values
 
 
 def whitening(covariance: Array) -> tuple[Array, Array]:
     """The inverse Cholesky factors of covariance matrices, and their log determinants."""
-    root = jnp.linalg.cholesky(covariance)
+    root = _root(covariance)
     identity = jnp.broadcast_to(jnp.eye(root.shape[-1]), root.shape)
     log_determinant = 2 * jnp.log(jnp.diagonal(root, axis1=-2, axis2=-1)).sum(-1)
-    return solve_triangular(root, identity, lower=True), log_determinant
+    return _divide(root, identity), log_determinant
+
+
+# A call into LAPACK costs more than all the rest for a matrix of one entry.
+
+
+def _root(matrices: Array) -> Array:
+    return jnp.sqrt(matrices) if matrices.shape[-1] == 1 else jnp.linalg.cholesky(matrices)
+
+
+def _divide(triangles: Array, right: Array, lower: bool = True) -> Array:
+    if triangles.shape[-1] == 1:
+        return right / triangles
+    return solve_triangular(triangles, right, lower=lower)
+
+
+def _solve(count: Array, right: Array) -> Array:
+    """Least squares, with no move in a direction that nothing informs."""
+    size = jnp.diagonal(count, 0, -2, -1)[..., None]
+    size = jnp.sqrt(jnp.where(size > 0, size, 1))
+    if count.shape[-1] == 1:
+        return right / size**2
+    return jnp.linalg.pinv(count / (size * size.mT), 1e-13, hermitian=True) @ (right / size) / size
