@@ -1,0 +1,186 @@
+"""A network as the user states it, and the ways to fill in its tables."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+from numpyro.distributions import constraints
+
+from bayeshmm.data import Table, as_table
+from bayeshmm.data.column import show, show_all
+from bayeshmm.inference.chains import key_of, seed_words
+from bayeshmm.inference.estimators import NoEstimateError, require_count
+from bayeshmm.model.conjugate import Dirichlet, Goal, draw_together
+from bayeshmm.model.parameter import checked, distinct_labels
+from bayeshmm.model.precision import double
+from bayeshmm.model.pytree import Array
+from bayeshmm.network.fit import NetworkFit
+from bayeshmm.network.graph import Graph, parents_of, require_nodes
+from bayeshmm.results.diagnostics import warn
+
+MAX_VALUES = 20_000_000
+
+
+class BayesNet:
+    """A discrete Bayesian network. A node's table has an axis for each parent, and then its own.
+
+    Args:
+        graph: `{node: its parents}`.
+        categories: `{node: its labels}`. By default those in the data, or 0, 1, 2 and so on.
+        concentration: Of the Dirichlet prior on each row: a number, or `{node: number or table}`.
+            By default one count a cell, which makes MAP Laplace's correction.
+
+    >>> net = BayesNet({"rain": [], "wet": ["rain"]})
+    >>> lawn = net.with_params(rain=[0.8, 0.2], wet=[[0.9, 0.1], [0.1, 0.9]])
+    >>> lawn.query("rain", given={"wet": 1}).round(4).tolist()
+    [0.3077, 0.6923]
+    """
+
+    def __init__(self, graph: Any, categories: Any = None, concentration: Any = None) -> None:
+        self._parents = parents_of(graph)
+        if not isinstance(categories, Mapping | None):
+            raise ValueError(f"categories must be a dict of nodes and labels, got {categories!r}.")
+        self._categories = {
+            node: distinct_labels(f"The categories of {show(node)}", labels)
+            for node, labels in (categories or {}).items()
+        }
+        if not isinstance(concentration, Mapping | None):
+            checked("concentration", concentration, (), constraints.positive)
+            concentration = dict.fromkeys(self._parents, concentration)
+        self._concentration = {node: np.array(c) for node, c in (concentration or {}).items()}
+        require_nodes([*self._categories, *self._concentration], self._parents)
+
+    @double
+    def with_params(self, tables: Mapping | None = None, /, **named: Any) -> NetworkFit:
+        """The network with known tables, by keyword or in a dict."""
+        tables = {**(tables or {}), **named}
+        require_nodes(tables, self._parents)
+        if missing := [node for node in self._parents if node not in tables]:
+            raise ValueError(f"Tables are needed for {show_all(missing)}.")
+        counted = {node: tuple(range((np.shape(x) or (1,))[-1])) for node, x in tables.items()}
+        graph = self._graph(counted)
+        checked_tables = {}
+        for node in graph.parents:
+            name, shape = f"The table of {show(node)}", graph.shape(graph.scope(node))
+            if np.shape(tables[node]) != shape:
+                raise ValueError(
+                    f"{name} must have shape {shape}, with axes {show_all(graph.scope(node))}; "
+                    f"got {np.shape(tables[node])}."
+                )
+            checked_tables[node] = checked(name, tables[node], shape, constraints.simplex)
+        return NetworkFit(graph, checked_tables, None, "Known tables")
+
+    @double
+    def fit_ml(self, data: Any) -> NetworkFit:
+        """Relative frequencies in a complete data frame."""
+        return self._estimate(data, "ml")
+
+    @double
+    def fit_map(self, data: Any) -> NetworkFit:
+        """The mode of the posterior over the tables."""
+        return self._estimate(data, "map")
+
+    @double
+    def fit_bayes(self, data: Any, *, num_samples: int = 4000, seed: int = 0) -> NetworkFit:
+        """The exact posterior, with independent draws from it for intervals."""
+        count, words = require_count("num_samples", num_samples), seed_words(seed)
+        graph, prior, counts = self._counted(as_table(data), "bayes", count)
+        posterior = jax.device_get(_update(prior, counts))
+        draws = _split(graph, _draws(posterior, words, np.arange(count)))
+        return NetworkFit(graph, _split(graph, posterior.typical()["probs"][0]), draws, "Posterior")
+
+    def __repr__(self) -> str:
+        lines = [
+            f"  {n} <- {', '.join(map(str, p))}" if p else f"  {n}"
+            for n, p in self._parents.items()
+        ]
+        return "\n".join([f"BayesNet with {len(lines)} nodes", *lines])
+
+    def _graph(self, found: dict[Hashable, tuple], copies: int = 1) -> Graph:
+        graph = Graph(self._parents, found | self._categories)
+        rows = {node: graph.size(parents) for node, parents in self._parents.items()}
+        if copies * sum(rows.values()) * max(graph.shape(rows)) > MAX_VALUES:
+            raise ValueError(
+                f"The tables need more than the limit of {MAX_VALUES:,} values"
+                f"{f' over {copies:,} draws' * (copies > 1)}. The largest is that of "
+                f"{show(max(rows, key=lambda n: graph.size(graph.scope(n))))}. Use fewer parents"
+                f"{', labels or num_samples' if copies > 1 else ' or labels'}."
+            )
+        return graph
+
+    def _estimate(self, data: Any, goal: Goal) -> NetworkFit:
+        graph, prior, counts = self._counted(as_table(data), goal)
+        tables = _split(graph, _mode(prior, counts, prior.typical()["probs"][0]))
+        unseen = [node for node, own in _split(graph, counts).items() if not own.sum(-1).all()]
+        if goal == "ml" and unseen:
+            problem = (
+                f"Some combinations of the parents of {show_all(unseen)} never occur, so ML says "
+                "nothing of those rows, and they are left uniform. Use fit_map or fit_bayes."
+            )
+            warn([problem], stacklevel=4)
+        return NetworkFit(graph, tables, None, f"{goal.upper()} estimate")
+
+    def _counted(self, table: Table, goal: Goal, copies: int = 1) -> tuple[Graph, Dirichlet, Array]:
+        """One prior over the rows of all tables, and their counts."""
+        found = {node: table.categories.get(node) or table.levels(node) for node in self._parents}
+        graph = self._graph(found, copies)
+        codes = graph.codes(table, graph.parents)
+        for node, own in codes.items():
+            for step in np.flatnonzero(own < 0)[:1]:
+                raise ValueError(
+                    f"{table.where(int(step), node)}: the value is missing, and a network is "
+                    "learned from complete rows. Drop the row, or give the gap a label of its own."
+                )
+        priors, counts = [], []
+        for node in graph.parents:
+            scope = graph.scope(node)
+            cells = np.ravel_multi_index([codes[name] for name in scope], graph.shape(scope))
+            counts.append(np.bincount(cells, minlength=graph.size(scope)))
+            priors.append(self._prior(node, graph.shape(scope), goal))
+        stacked = _stack(graph, [prior.concentration for prior in priors])
+        return graph, replace(priors[0], concentration=stacked), _stack(graph, counts)
+
+    def _prior(self, node: Hashable, shape: tuple[int, ...], goal: Goal) -> Dirichlet:
+        given, name = self._concentration.get(node, 1), f"The concentration of {show(node)}"
+        concentration = checked(name, given, shape, constraints.positive)
+        prior = Dirichlet("probs", concentration, np.array(node not in self._concentration))
+        try:
+            return prior.aimed(goal)
+        except ValueError as error:
+            raise NoEstimateError(f"The prior on {show(node)} has no mode: {error}.") from None
+
+
+def _stack(graph: Graph, tables: list[np.ndarray]) -> np.ndarray:
+    """The rows of all tables. Short ones are padded with zeros, which a Dirichlet forbids."""
+    widths = graph.shape(graph.parents)
+    rows = (np.reshape(table, (-1, width)) for table, width in zip(tables, widths, strict=True))
+    return np.vstack(
+        [np.pad(x, ((0, 0), (0, max(widths) - x.shape[1]))) for x in rows], dtype=float
+    )
+
+
+def _split(graph: Graph, stacked: Array) -> dict[Hashable, np.ndarray]:
+    """The inverse of `_stack`. A leading axis is kept."""
+    ends = np.cumsum([graph.size(parents) for parents in graph.parents.values()])
+    tables = {}
+    for node, rows in zip(graph.parents, np.split(np.array(stacked), ends, -2), strict=False):
+        shape = graph.shape(graph.scope(node))
+        tables[node] = rows[..., : shape[-1]].reshape(rows.shape[:-2] + shape)
+    return tables
+
+
+@jax.jit
+def _update(prior: Dirichlet, counts: Array) -> Dirichlet:
+    return prior.update(counts, {})
+
+
+@jax.jit
+def _mode(prior: Dirichlet, counts: Array, fallback: Array) -> Array:
+    return _update(prior, counts).mode({"probs": fallback})["probs"]
+
+
+@jax.jit
+def _draws(posterior: Dirichlet, words: Array, numbers: Array) -> Array:
+    return jax.lax.map(lambda i: draw_together(key_of(words, i), [posterior])[0]["probs"], numbers)
