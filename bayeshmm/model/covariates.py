@@ -128,15 +128,15 @@ def centres_and_units(
         )
     centre, unit = sizes(rows, intercept)
     # Rounding alone leaves a spread of a few parts in 1e16.
-    for j in np.flatnonzero(unit <= 1e-14 * abs(centre))[:1]:
+    for j in np.flatnonzero(unit <= 1e-14 * abs(centre))[:1].tolist():
         raise ValueError(
             f"The term {show(terms[j])} is constant ({rows[0, j]:g}) in the rows that the model "
             "uses, so its effect cannot be estimated. Leave it out."
         )
     triangle = np.linalg.qr((rows - centre) / (unit * np.sqrt(len(rows))), mode="r")
-    for j in np.flatnonzero(abs(np.diag(triangle)) < _COLLINEAR)[:1]:
+    for j in np.flatnonzero(abs(np.diag(triangle)) < _COLLINEAR)[:1].tolist():
         weights = np.linalg.solve(triangle[:j, :j], triangle[:j, j])
-        others = [terms[i] for i in np.flatnonzero(abs(weights) > 1e-5)]
+        others = [terms[i] for i in np.flatnonzero(abs(weights) > 1e-5).tolist()]
         raise ValueError(
             f"The term {show(terms[j])} is collinear with {show_all(others)}, so their effects "
             "cannot be told apart. Leave one of them out."

@@ -121,7 +121,7 @@ class Regression(Family):
         return self._kind.family.axes(name, columns)
 
     def num_columns(self, values: Values) -> int:
-        if np.ndim(values.get("scale")) > 1:
+        if np.ndim(values.get("scale", 0)) > 1:
             return np.shape(values["scale"])[-1]
         return np.shape(values["coef"])[-1] if np.ndim(values["coef"]) > 2 else 1
 
@@ -293,7 +293,7 @@ class Regression(Family):
         coef = _basis(observed).matrix @ (coef if self.width > 1 else coef[..., None])
         coef, terms = coef if states is None else states.of(coef), observed["terms"][:, None]
         if len(self.terms) > 6:
-            predictor = jnp.einsum("...p,...pd->...d", terms, coef)
+            predictor: Array = jnp.einsum("...p,...pd->...d", terms, coef)
         else:
             # Written out, a short product fuses with its neighbours.
             predictor = sum(terms[..., p, None] * coef[..., p, :] for p in range(len(self.terms)))
