@@ -168,3 +168,40 @@ def test_speed_at_fixed_parameters(reference):
     )
     score = fit.score(bh.Data(data, sequence="sequence"))
     assert score == pytest.approx(case["published"]["loglik"], abs=1e-8)
+
+
+@pytest.fixture(scope="module")
+def elk(reference):
+    frame, cases = reference("elk")
+    water = frame["dist_water"]
+    model = bh.HMM(
+        2,
+        {"step": bh.ZeroInflated(bh.Gamma()), "angle": bh.VonMises()},
+        transitions=bh.LogitTransitions(["dist_water"]),
+    )
+    published = cases["covariate_2"]["published"]
+    logits = published["logit_offdiagonal_rowwise"]
+    slope = np.divide(logits["slope"], water.std())
+    coef = np.zeros((2, 2, 2))
+    coef[[0, 1], [1, 0]] = np.column_stack([logits["intercept"] - slope * water.mean(), slope])
+    known = model.with_params(
+        transition_coef=coef,
+        initial=published["initial"],
+        step_mean=published["step_mean"],
+        step_sd=published["step_sd"],
+        step_gate=published["zero_mass"],
+        angle_loc=published["angle_mean"],
+        angle_concentration=published["angle_concentration"],
+    )
+    return model, bh.Data(frame, sequence="sequence"), known, published
+
+
+def test_elk_at_the_published_parameters(elk):
+    _, data, known, published = elk
+    assert known.score(data) == pytest.approx(-1887.4750924534683, abs=1e-6)
+    assert (known.decode(data)[:25] + 1).tolist() == published["viterbi_first25"]
+
+
+def test_elk_by_maximum_likelihood(elk):
+    model, data, _, _ = elk
+    assert model.fit_ml(data).log_likelihood >= -1887.4751

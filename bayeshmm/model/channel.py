@@ -18,7 +18,7 @@ from bayeshmm.model.parameter import Shared, Slot
 from bayeshmm.model.part import Part
 from bayeshmm.model.pooling import Pooled, pool
 from bayeshmm.model.pytree import Array, Values, pytree, static
-from bayeshmm.model.spaces import Real
+from bayeshmm.model.spaces import Circular, Real, unwrapped
 from bayeshmm.model.states import States
 
 
@@ -108,8 +108,14 @@ class Channel(Part):
 
     def tidied(self, draws: Values) -> Values:
         """This channel's draws (N, ...) after the family's `tidy`."""
+        if not self.pooled:
+            return self.prefixed(self.family.tidy(self.own(draws)))
         # The family knows nothing of groups, and would relabel the population apart from them.
-        return {} if self.pooled else self.prefixed(self.family.tidy(self.own(draws)))
+        angles = [p.name for p in self.parameters if isinstance(p.space, Circular)]
+        tidy = {name: unwrapped(draws[name]) for name in angles}
+        for p in (p for p in self.pooled if p.population in tidy):
+            tidy[p.name] = draws[p.name] + (tidy[p.population] - draws[p.population])[:, None]
+        return tidy
 
     def log_density(self, params: Values, observed: Observed, num_states: int) -> Array:
         """log p(y_t | state k), (T, K)."""

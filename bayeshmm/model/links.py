@@ -6,7 +6,7 @@ import numpy as np
 from numpyro.distributions import constraints
 
 from bayeshmm.model.pytree import Array, pytree
-from bayeshmm.model.spaces import Bounded, space_of
+from bayeshmm.model.spaces import Bounded, Circular, circular_mean, space_of
 
 
 @pytree
@@ -24,6 +24,10 @@ class Link:
         """The values (G, ...) of groups with these effects."""
         return self.value(self.position(population) + effects)
 
+    def typical(self, population: np.ndarray) -> np.ndarray:
+        """The value of a group with no effects."""
+        return population
+
     def effects(self, population: Array, values: Array) -> Array:
         """The inverse of `shifted`."""
         return self.position(values) - self.position(population)
@@ -31,6 +35,10 @@ class Link:
     def gap(self, difference: Array) -> Array:
         """The shortest effect that leads as far as `difference`."""
         return difference
+
+    def average(self, draws: np.ndarray) -> np.ndarray:
+        """The mean over the first axis."""
+        return draws.mean(0)
 
     def free(self, shape: tuple[int, ...]) -> np.ndarray:
         """Which entries have an effect."""
@@ -42,6 +50,17 @@ class Link:
 
     def __str__(self) -> str:
         return "its own scale"
+
+
+@pytree
+class Turning(Link):
+    """Angles, turned from the population's by their effects."""
+
+    def gap(self, difference: Array) -> Array:
+        return difference - 2 * np.pi * jnp.round(difference / (2 * np.pi))
+
+    def average(self, draws: np.ndarray) -> np.ndarray:
+        return circular_mean(draws)
 
 
 @pytree
@@ -114,4 +133,6 @@ def link_for(constraint: constraints.Constraint, shape: tuple[int, ...]) -> Link
     if isinstance(constraint, type(constraints.positive_definite)):
         return LogCholesky()
     space = space_of(constraint, shape, np.zeros(shape), np.ones(shape))
+    if isinstance(space, Circular):
+        return Turning()
     return Unbounding(space) if isinstance(space, Bounded) else Link()

@@ -115,6 +115,9 @@ class Intercepts(Link):
     def shifted(self, population: Array, effects: Array) -> Array:
         return population[..., 0] + effects
 
+    def typical(self, population: np.ndarray) -> np.ndarray:
+        return population[..., 0]
+
     def effects(self, population: Array, values: Array) -> Array:
         return values - population[..., 0]
 

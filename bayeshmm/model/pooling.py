@@ -121,6 +121,9 @@ class GroupValues(Parameter):
     def varies(self) -> np.ndarray:
         return np.broadcast_to(self.link.varies(self.shape[1:]) & (self.size > 0), self.shape)
 
+    def average(self, draws: np.ndarray) -> np.ndarray:
+        return draws[0] if self.space is None else self.link.average(draws)
+
     def constrain(self, free: Array, params: Values) -> tuple[Array, Array]:
         if not isinstance(self.space, Masked):
             return self.start, 0.0
@@ -223,7 +226,7 @@ def pool(
         start = start.reshape(len(groups), *shape)
     else:
         spread, groups = free * scale / 3, training_groups(table, by)
-        start = np.array(link.shifted(population.start, np.zeros((len(groups), *shape))))
+        start = np.repeat(link.typical(population.start)[None], len(groups), 0)
         if free.any():
             spaces = MaskedPositive.of(free), Masked.of(np.broadcast_to(free, start.shape))
     taken = {"chain", "draw", "at", "step", *STATE_DIMS, *population.dims, population.name}
