@@ -205,3 +205,12 @@ def test_elk_at_the_published_parameters(elk):
 def test_elk_by_maximum_likelihood(elk):
     model, data, _, _ = elk
     assert model.fit_ml(data).log_likelihood >= -1887.4751
+
+
+def test_elk_by_default_bayes(elk):
+    model, data, known, _ = elk
+    post = model.fit_bayes(data)
+    assert post.summary()["r_hat"].max() <= 1.01
+    at = {"dist_water": [200, 1500]}
+    low, high = post.stationary(at).quantile([0.05, 0.95], ["chain", "draw"])
+    assert ((low < known.stationary(at)) & (known.stationary(at) < high)).all()

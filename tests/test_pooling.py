@@ -45,7 +45,9 @@ def test_thirty_groups_of_200_steps_sample_without_divergences():
     assert post.sample_stats["n_steps"].mean() < 32
     draws = post.draws.stack(sample=["chain", "draw"])
     assert draws["transition_by_group"].dims[:3] == ("id", "from_state", "to_state")
-    both = np.concatenate([draws["transition_by_group"].values[:, [0, 1], [1, 0]], draws.loc_by_group])
+    both = np.concatenate(
+        [draws["transition_by_group"].values[:, [0, 1], [1, 0]], draws.loc_by_group]
+    )
     low, high = np.quantile(both, [0.05, 0.95], axis=-1)
     truth = np.concatenate([leave, loc])
     assert 0.8 < ((low < truth) & (truth < high)).mean() < 0.98
@@ -133,10 +135,16 @@ def test_results_for_the_population_a_group_and_a_new_one(short):
     post, frame, _, _ = short
     draws = post.draws
     np.testing.assert_array_equal(post.transition_matrix(), draws["transition"])
-    np.testing.assert_allclose(post.transition_matrix({"id": 3}), draws.transition_by_group.sel(id=3))
+    np.testing.assert_allclose(
+        post.transition_matrix({"id": 3}), draws.transition_by_group.sel(id=3)
+    )
     new = post.transition_matrix({"id": None})
-    effect = special.logit(new[..., 0, 1].values) - special.logit(draws.transition[..., 0, 1].values)
-    assert stats.kstest((effect / draws.transition_spread[..., 0, 1].values).ravel(), "norm")[1] > 1e-3
+    effect = special.logit(new[..., 0, 1].values) - special.logit(
+        draws.transition[..., 0, 1].values
+    )
+    assert (
+        stats.kstest((effect / draws.transition_spread[..., 0, 1].values).ravel(), "norm")[1] > 1e-3
+    )
     with pytest.raises(ValueError, match="unknown label 99"):
         post.stationary({"id": 99})
     rows = frame[frame["id"] == 3]

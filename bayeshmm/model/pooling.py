@@ -241,6 +241,8 @@ def pool(
 def _labelled(name: str, given: Any) -> Mapping:
     if hasattr(given, "dims") and given.dims and given.dims[0] in given.coords:
         given = dict(zip(given[given.dims[0]].values, given.values, strict=True))
+    elif isinstance(given, np.ndarray) and not given.size:
+        given = {}
     if not isinstance(given, Mapping):
         raise ValueError(
             f"{name} must name its groups: give a dict of groups and values, or a DataArray with "
