@@ -109,7 +109,7 @@ def test_left_to_right_model_whose_early_data_point_the_wrong_way(dtype):
     log_joint += (stay - 1) * np.log(0.99) + np.where(stay < 600, np.log(0.01), 0)
     value, gradients = jax.value_and_grad(kernels.log_likelihood, (0, 1, 2))(*arrays)
     assert value.dtype == dtype
-    assert value == pytest.approx(-1606.0201, abs=max(tolerance, 1e-4))
+    assert float(value) == pytest.approx(-1606.0201, abs=max(float(tolerance), 1e-4))
     assert all(np.isfinite(gradient).all() for gradient in gradients)
     in_first = np.exp(log_joint - logsumexp(log_joint))[::-1].cumsum()[::-1]
     assert_allclose(

@@ -14,6 +14,9 @@ from bayeshmm.model.spaces import Bounded, Real, Simplex
 # EM multiplies probabilities, so one that is nearly zero needs many steps to grow, and until then
 # looks converged. One that is growing is lifted to this.
 _REVIVED = 1e-4
+# While climbing, probabilities stop shrinking here, so that they can still be seen to grow and the
+# scaled recursion stays exact. Those that end here are reported as 0.
+_DORMANT = 1e-100
 
 
 @jax.jit
@@ -49,6 +52,7 @@ def climb(
 ) -> Optimum:
     """Take EM steps until two cycles running gain less than `tol`, or for `max_iter` steps."""
     is_probability = probabilities(joint)
+    floor = np.where(is_probability & (packed > 0), _DORMANT, -np.inf)
     units, signed = _geometry(joint)
     joint, batch = jax.device_put((joint, batch))
     used, calm, reach, revivals = 0, 0, 1.0, 3
@@ -57,7 +61,7 @@ def climb(
         nonlocal used
         used += 1
         tick(1)
-        return step(joint, batch, packed)
+        return step(joint, batch, np.maximum(packed, floor))
 
     best, ahead = step(joint, batch, packed)
     while used < max_iter and best.objective > -np.inf:
@@ -90,6 +94,11 @@ def climb(
                 continue
         return best._replace(converged=True, iterations=used)
     return best._replace(iterations=used)
+
+
+def settled(joint: Joint, packed: np.ndarray) -> np.ndarray:
+    """The end of a climb, with the probabilities that were still shrinking at their floor as 0."""
+    return np.where(probabilities(joint) & (packed < 2 * _DORMANT), 0, packed)
 
 
 def _geometry(joint: Joint) -> tuple[np.ndarray, np.ndarray]:

@@ -12,9 +12,10 @@ from bayeshmm.inference import gibbs, relabel
 from bayeshmm.inference.chains import seed_words
 from bayeshmm.inference.convergence import Mixing
 from bayeshmm.inference.optimum import Optimum
+from bayeshmm.inference.problem import Problem
 from bayeshmm.inference.queries import require_possible
 from bayeshmm.inference.sampling import SAMPLERS, Run, Sampling
-from bayeshmm.inference.search import Problem, begin_at, default_restarts, search
+from bayeshmm.inference.search import Search, begin_at
 from bayeshmm.inference.symmetry import Symmetry, state_axes
 from bayeshmm.inference.workers import Workers
 from bayeshmm.model.conjugate import Goal
@@ -72,30 +73,23 @@ def estimate(
         raise NoEstimateError(f"There is no {goal.upper()} estimate. {error}") from None
     symmetry = Symmetry.of(joint, batch)
     start = None if init is None else _start_values(joint, init)
-    if restarts is None:
-        restarts = default_restarts(joint.num_states) if init is None else 1
-    found = search(
-        problem,
-        symmetry,
-        workers,
-        restarts=require_count("restarts", restarts),
-        init=start,
-        max_iter=require_count("max_iter", max_iter, 0),
-        tol=float(checked("tol", tol, (), constraints.nonnegative)),
-        seed=seed,
-    )
-    if not found.optima:
+    restarts = None if restarts is None else require_count("restarts", restarts)
+    tol = float(checked("tol", tol, (), constraints.nonnegative))
+    search = Search(problem, symmetry, workers, require_count("max_iter", max_iter, 0), tol, seed)
+    optima = search.run(restarts, start)
+    if not optima:
         require_possible(joint, batch, table, joint.pack(joint.start | (start or {})))
+        failure = next(iter(search.failures), "the likelihood is not finite")
         raise NoEstimateError(
             f"There is no proper {goal.upper()} estimate: from every start, "
-            f"{found.failure or 'the likelihood is not finite'}. Look for repeated values and for "
+            f"{failure}. Look for repeated values and for "
             "constant or duplicated columns; or use fewer states, or the default priors with "
             "fit_map or fit_bayes."
         )
-    best = found.optima[0]
+    best = optima[0]
     order, labelled = np.arange(joint.num_states), Labelled(best.occupancy)
     hints = _told_apart_by_priors(model, table) if start is None and goal == "ml" else start
-    if hints and (start is None or restarts > 1):
+    if hints and (start is None or (restarts or 1) > 1):
         order = relabel.matching(joint, symmetry, joint.unpack(best.packed), hints)
         labelled = Labelled(best.occupancy[order])
     elif start is None:
@@ -130,11 +124,7 @@ def sample(
         )
     batch = joint.read(table)
     symmetry, problem = Symmetry.of(joint, batch), Problem.of(joint, batch, "start")
-    restarts = default_restarts(joint.num_states)
-    optima = search(
-        problem, symmetry, workers,
-        restarts=restarts, init=None, max_iter=300, tol=1e-3, seed=seed, margin=12,
-    ).optima  # fmt: skip
+    optima = Search(problem, symmetry, workers, 300, 1e-3, seed).run(None, None, margin=12)
     if not optima:
         require_possible(joint, batch, table, joint.pack(joint.start))
         optima = [begin_at(joint.pack(joint.start))]

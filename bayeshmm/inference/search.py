@@ -1,180 +1,172 @@
-"""The search for optima: many starts race, and the best few are climbed to the top."""
+"""The search for optima: many starts race, the leader is varied, and the best few finish."""
 
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 
 import numpy as np
 
-from bayeshmm.inference import ascent, em
 from bayeshmm.inference.optimum import Optimum, collapse
+from bayeshmm.inference.problem import Problem
 from bayeshmm.inference.relabel import in_order, profiles
 from bayeshmm.inference.starts import Guesser
 from bayeshmm.inference.symmetry import Symmetry
 from bayeshmm.inference.workers import Tick, Workers, no_tick
 from bayeshmm.model.batch import Batch
-from bayeshmm.model.conjugate import Goal
 from bayeshmm.model.joint import Joint
 from bayeshmm.model.pytree import Values
 from bayeshmm.model.spaces import Simplex
 
-_HEAT = 24  # steps that every start gets
+_HEAT = 20  # steps that every start gets
 _ROUGH = 1e-3  # the tolerance that is enough to rank optima
-_GUESS_WEIGHT = -6.0  # the log weight of states other than the guessed one
+_WAVE = 6  # starts that are tried before asking whether they agree
+# The log weight of states other than the guessed one. Soft guesses let rare values find their own.
+_WEIGHTS = (-6.0, -6.0, -2.5, -6.0, -1.5, -4.0, -2.5)
 _RACE_STEPS = 20_000  # longer data race on a part
 _STRETCH = 250
-
-
-@dataclass(frozen=True)
-class Problem:
-    """An objective and its data, with the climbing method that suits them.
-
-    Attributes:
-        joint: The model with the estimator's priors.
-        guide: The model with priors that keep start values inside every boundary.
-    """
-
-    joint: Joint
-    guide: Joint
-    batch: Batch
-
-    @classmethod
-    def of(cls, joint: Joint, batch: Batch, goal: Goal) -> "Problem":
-        return cls(joint.aimed(goal), joint.aimed("start"), batch)
-
-    @property
-    def uses_em(self) -> bool:
-        return all(part.closed_form for part in self.joint.parts)
-
-    def evaluate(self, packed: np.ndarray) -> Optimum:
-        if self.uses_em:
-            return em.step(self.joint, self.batch, packed)[0]
-        surface = ascent.Surface(self.joint, self.batch, False)
-        return surface.at(ascent.unconstrain(self.joint, packed)).fit
-
-    def climb(self, max_iter: int, tol: float, start: Optimum, tick: Tick) -> Optimum:
-        """Go on from `start`, until `max_iter` steps have been taken in all."""
-        steps = max(max_iter - start.iterations, 0)
-        if self.uses_em:
-            end = em.climb(self.joint, self.batch, start.packed, steps, tol, tick)
-        else:
-            end = _ascend(self.joint, self.batch, start.packed, steps, tol, tick)
-        return end._replace(iterations=start.iterations + end.iterations)
-
-    def finish(self, max_iter: int, tol: float, start: Optimum, tick: Tick) -> Optimum:
-        """`climb`, then by gradient where EM was blind to the pull of a stationary start."""
-        end = self.climb(max_iter, tol, start, tick)
-        if not (self.uses_em and self.joint.initial.is_stationary and end.objective > -np.inf):
-            return end
-        last = _ascend(self.joint, self.batch, end.packed, max_iter - end.iterations, tol, tick)
-        return last._replace(iterations=end.iterations + last.iterations)
-
-    def heat(self, guesser: Guesser, seed: int, steps: int, number: int, tick: Tick) -> Optimum:
-        """Turn one guess of the states into parameters, and climb a little from there."""
-        packed = self.guide.pack(self.guide.start)
-        # Priors or fixed values that differ by state are a guess in themselves.
-        if guesser.exchangeable or number != 2:
-            guess = guesser.guess(number, seed)
-            hinted = replace(self.batch, known=guess, penalty=np.array(_GUESS_WEIGHT))
-            if self.uses_em:
-                packed = em.step(self.guide, hinted, packed)[1]
-            else:
-                packed = _ascend(self.guide, hinted, packed, 20, 1.0, tick).packed
-        return self.climb(steps, _ROUGH, begin_at(packed), tick)
-
-
-@dataclass(frozen=True)
-class Found:
-    """Proper optima, best first, and what went wrong with any others."""
-
-    optima: list[Optimum]
-    failure: str | None
 
 
 def begin_at(packed: np.ndarray) -> Optimum:
     return Optimum(packed, np.nan, np.nan, np.zeros(0))
 
 
-def default_restarts(num_states: int) -> int:
-    return 1 if num_states == 1 else int(np.clip(6 * num_states, 12, 30))
+@dataclass
+class Search:
+    """One search. `failures` gathers words for the climbs that collapsed."""
+
+    problem: Problem
+    symmetry: Symmetry
+    workers: Workers
+    max_iter: int
+    tol: float
+    seed: int
+    failures: list[str] = field(default_factory=list)
+
+    def run(self, restarts: int | None, init: Values | None, margin: float = 3.0) -> list[Optimum]:
+        """Proper optima, best first, from `init` if given and from guesses, `restarts` in all.
+
+        By default there are as many starts as it takes. Optima within `margin` of the best in the
+        race are climbed to the top too.
+        """
+        given = [] if init is None else [self._filled(init)]
+        finalists: list[Optimum] = []
+        if restarts is None and init is None:
+            finalists = self._finish(self._race_until_agreed(), margin)
+        elif restarts is not None and restarts > len(given):
+            heats = self._heats(range(restarts - len(given)))
+            finalists = self._finish(self._rough(heats, max(3, restarts // 4)), margin)
+        return _best_first(finalists + self._finish(given, np.inf))
+
+    @cached_property
+    def _race(self) -> Problem:
+        return replace(self.problem, batch=_part_of(self.problem))
+
+    @cached_property
+    def _guesser(self) -> Guesser:
+        return Guesser.of(self._race.joint, self._race.batch, self.symmetry.is_full)
+
+    def _race_until_agreed(self) -> list[Optimum]:
+        """One wave of starts; and unless most of them agree, more, and variations on the leader."""
+        size = self.problem.joint.num_states
+        heats = self._heats(range(_WAVE if size > 1 else 1))
+        ends = self._rough(heats, 3)
+        agreeing = sum(end.objective > ends[0].objective - 0.1 for end in heats) if ends else 0
+        if size == 1 or (agreeing >= _WAVE - 1 and self.symmetry.is_full):
+            return ends
+        count = int(np.clip(5 * size, 12, 30))
+        ends = self._merged(ends, self._rough(self._heats(range(_WAVE, count)), count // 5))
+        for number in range(size + 1):
+            if not ends:
+                break
+            leader = ends[0]
+            ends = self._merged(ends, self._rough(self._variations(leader, number), 2))
+            if ends[0].objective < leader.objective + 0.05:
+                break
+        return ends
+
+    def _heats(self, numbers: range) -> list[Optimum]:
+        task = partial(_heat, self._race, self._guesser, None, self.seed, self._steps)
+        return self._each(task, list(numbers), self._race, "Trying start values", _HEAT)
+
+    def _variations(self, leader: Optimum, round_: int) -> list[Optimum]:
+        race, size = self._race, self.problem.joint.num_states
+        path = race.path(leader.packed)
+        task = partial(_heat, race, self._guesser, path, self.seed + round_, self._steps)
+        ends = self._each(task, list(range(min(2 * size, 24))), race, "Varying the best", _HEAT)
+        swaps = _swaps(race.joint, self.symmetry, leader)
+        climb = partial(race.climb, self._steps, _ROUGH)
+        return _best_first(ends + self._each(climb, swaps, race, "Varying the best", _HEAT))
+
+    def _rough(self, heats: list[Optimum], count: int) -> list[Optimum]:
+        """The best `count` distinct heats climbed further; the next ones if all those collapse."""
+        heats, race = _distinct(self._race.joint, heats), self._race
+        climb = partial(race.climb, min(self.max_iter, 200), max(self.tol, _ROUGH))
+        for begin in range(0, len(heats), count):
+            if ends := self._each(climb, heats[begin : begin + count], race, "Climbing", 100):
+                return _distinct(race.joint, ends)
+        return []
+
+    def _finish(self, ends: list[Optimum], margin: float) -> list[Optimum]:
+        task = partial(self.problem.finish, self.max_iter, self.tol)
+        while ends:
+            count = sum(not end.objective < ends[0].objective - margin for end in ends[:4])
+            if tops := self._each(task, ends[:count], self.problem, "Climbing", 200):
+                return _distinct(self.problem.joint, tops)
+            ends = ends[count:]
+        return []
+
+    def _each(
+        self, task: Callable, items: list, on: Problem, label: str, work: int
+    ) -> list[Optimum]:
+        """Where each climb ends, best first, less those that broke down."""
+        proper = []
+        for end in self.workers.map(task, items, label, work):
+            if failure := collapse(on.joint, on.batch, end):
+                self.failures.append(failure)
+            elif end.objective > -np.inf:
+                proper.append(end._replace(packed=on.joint.tidied(end.packed[None])[0]))
+        return _best_first(proper)
+
+    def _merged(self, ends: list[Optimum], more: list[Optimum]) -> list[Optimum]:
+        return _distinct(self.problem.joint, _best_first(ends + more))
+
+    def _filled(self, init: Values) -> Optimum:
+        """The user's start, with any emission parameters that it lacks taken from a first guess."""
+        joint, rest = self.problem.joint, self.problem.joint.start
+        if any(p.size and p.name not in init for c in joint.channels for p in c.parameters):
+            guess = self._guesser.guess(0, self.seed)
+            rest = joint.unpack(self._race.from_guess(guess, _WEIGHTS[0], no_tick))
+        return begin_at(joint.pack(rest | init))
+
+    @property
+    def _steps(self) -> int:
+        return min(_HEAT, self.max_iter)
 
 
-def search(
+def _heat(
     problem: Problem,
-    symmetry: Symmetry,
-    workers: Workers,
-    *,
-    restarts: int,
-    init: Values | None,
-    max_iter: int,
-    tol: float,
+    guesser: Guesser,
+    path: np.ndarray | None,
     seed: int,
-    margin: float = 3.0,
-) -> Found:
-    """Climb from `init`, if given, and from guesses, `restarts` in all.
-
-    Optima within `margin` of the best in the race are climbed to the top too.
-    """
-    failures: list[str] = []
-
-    def run(task: Callable, items: list, on: Problem, label: str, work: int) -> list[Optimum]:
-        ends = sorted(workers.map(task, items, label, work), key=lambda end: -end.objective)
-        ends = [end._replace(packed=on.joint.tidied(end.packed[None])[0]) for end in ends]
-        faults = [collapse(on.joint, on.batch, end) for end in ends]
-        failures.extend(filter(None, faults))
-        proper = [end for end, fault in zip(ends, faults, strict=True) if not fault]
-        return _distinct(on.joint, [end for end in proper if end.objective > -np.inf])
-
-    def finish(starts: list[Optimum]) -> list[Optimum]:
-        return run(partial(problem.finish, max_iter, tol), starts, problem, "Climbing", 200)
-
-    given = [] if init is None else [_filled(problem, symmetry, init, seed)]
-    field: list[Optimum] = []
-    race, steps = problem, min(_HEAT, max_iter)
-    if restarts > len(given):
-        race = replace(problem, batch=_part_of(problem))
-        guesser = Guesser.of(race.joint, race.batch, symmetry.is_full)
-        heat = partial(race.heat, guesser, seed, steps)
-        field = run(heat, list(range(restarts - len(given))), race, "Trying start values", steps)
-
-    finalists: list[Optimum] = []
-    rough = partial(race.climb, min(max_iter, 300), max(tol, _ROUGH))
-    while field and not finalists:
-        count = max(3, restarts // 4)
-        leaders, field = field[:count], field[count:]
-        finalists = run(rough, leaders, race, "Climbing", 100)
-        if finalists and restarts > 1 and not symmetry.is_full:
-            for _ in range(problem.joint.num_states):
-                swaps = _swaps(problem.joint, symmetry, finalists[0])
-                tried = run(partial(race.climb, steps, _ROUGH), swaps, race, "Trying labels", steps)
-                leader = finalists[0].objective
-                finalists += run(rough, tried[:2], race, "Climbing", 100)
-                finalists.sort(key=lambda end: -end.objective)
-                if finalists[0].objective < leader + 0.01:
-                    break
-        finalists = _distinct(race.joint, finalists)
-        close = sum(end.objective > finalists[0].objective - margin for end in finalists[:4])
-        finalists = finish(finalists[:close]) or finish(finalists[close:])
-    optima = sorted(finalists + finish(given), key=lambda end: -end.objective)
-    return Found(optima, next(iter(failures), None))
-
-
-def _filled(problem: Problem, symmetry: Symmetry, init: Values, seed: int) -> Optimum:
-    """The user's start, with any emission parameters that it lacks taken from a first guess."""
-    joint = problem.joint
-    rest = joint.start
-    if any(p.size and p.name not in init for channel in joint.channels for p in channel.parameters):
-        guesser = Guesser.of(joint, problem.batch, symmetry.is_full)
-        rest = joint.unpack(problem.heat(guesser, seed, 0, 0, no_tick).packed)
-    return begin_at(joint.pack(rest | init))
-
-
-def _ascend(
-    joint: Joint, batch: Batch, packed: np.ndarray, steps: int, tol: float, tick: Tick
+    steps: int,
+    number: int,
+    tick: Tick,
 ) -> Optimum:
-    surface = ascent.Surface(joint, batch, False, tick)
-    return surface.climb(ascent.unconstrain(joint, packed), steps, tol)[0]
+    """Climb a little from one guess of the states: a fresh one, or a variation on `path`."""
+    if path is None and number == 2 and not guesser.exchangeable:
+        # Priors or fixed values that differ by state are a guess in themselves.
+        packed = problem.guide.pack(problem.guide.start)
+    else:
+        guess = (
+            guesser.guess(number, seed) if path is None else guesser.variation(path, number, seed)
+        )
+        packed = problem.from_guess(guess, _WEIGHTS[number % len(_WEIGHTS)], tick)
+    return problem.climb(steps, _ROUGH, begin_at(packed), tick)
+
+
+def _best_first(ends: list[Optimum]) -> list[Optimum]:
+    return sorted(ends, key=lambda end: -end.objective)
 
 
 def _distinct(joint: Joint, ends: list[Optimum]) -> list[Optimum]:

@@ -52,36 +52,58 @@ class Guesser:
         if not self.exchangeable and number % 6 == 3:
             labels = self._in_order_of_time()
         else:
-            labels = self._by_features(number, rng)
+            labels = self._cluster(number, rng, self.seen, self.num_states)
             if not self.exchangeable and number > 1:
-                labels = rng.permutation(self.num_states)[labels]
-        labels = np.where(self.seen, labels, -1)
-        return self._agreeing_with_known(labels).astype(self.batch.known.dtype)
+                labels = np.append(rng.permutation(self.num_states), -1)[labels]
+        return self._agreeing_with_known(labels)
 
-    def _by_features(self, number: int, rng: np.random.Generator) -> np.ndarray:
+    def variation(self, path: np.ndarray, number: int, seed: int) -> np.ndarray:
+        """A guess like `path`, with two similar states merged and another split in two."""
+        rng = np.random.default_rng([seed, number, 1])
+        labels, size = np.where(self.seen, path, -1), self.num_states
+        counts = np.bincount(labels + 1, minlength=size + 1)[1:]
+        x = np.hstack([self.features, abs(self.features)])
+        means = np.array([x[labels == k].sum(0) for k in range(size)]) / counts.clip(1)[:, None]
+        # Ward's cost of each merger.
+        pairs = np.transpose(np.triu_indices(size, 1))
+        gaps = (np.diff(means[pairs], axis=1) ** 2).sum((1, 2))
+        cost = gaps * counts[pairs].prod(1) / counts[pairs].sum(1).clip(1)
+        kept, freed = pairs[np.argsort(cost)[min(number // size, len(pairs) - 1)]]
+        labels[labels == freed] = kept
+        divided = kept if number % size == freed else number % size
+        rows = labels == divided
+        if rows.sum() > 1:
+            recipe = rng.choice([0, 0, 1, 2, 3, 4, 11]) if number >= size else 0
+            labels[rows & (self._cluster(recipe, rng, rows, 2) == 1)] = freed
+        return self._agreeing_with_known(labels)
+
+    def _cluster(
+        self, number: int, rng: np.random.Generator, rows: np.ndarray, count: int
+    ) -> np.ndarray:
+        """Labels for all steps, from `count` clusters of those in `rows`."""
         window, with_spread, by_quantile = _RECIPES[number % len(_RECIPES)]
         repeat = number >= len(_RECIPES)
-        x = self.features
+        chosen = rng.choice(np.flatnonzero(rows), _SAMPLE)
+        x = self.features - self.features[chosen].mean(0)
         if repeat and x.shape[1] > 1:
             x = x * np.array(rng.exponential(size=x.shape[1]), x.dtype)
         if with_spread:
             x = abs(x) if by_quantile else np.hstack([x, 2 * abs(x)])
-        x = _moving_average(x, min(window, 1 + int(self.seen.sum()) // (8 * self.num_states)))
-        sample = x[rng.choice(np.flatnonzero(self.seen), _SAMPLE)]
+        x = _moving_average(x, min(window, 1 + int(rows.sum()) // (8 * count)))
+        sample = x[chosen]
         axis = np.linalg.eigh(np.atleast_2d(np.cov(sample.T)))[1][:, -1]
         axis = axis * np.sign(axis[abs(axis).argmax()])
         if by_quantile:
-            shares = rng.dirichlet(np.full(self.num_states, 2 if repeat else 1e6))
+            shares = rng.dirichlet(np.full(count, 2 if repeat else 1e6))
             # A little noise breaks ties, so that no state starts empty.
-            jitter = 1e-3 * rng.standard_normal(len(x))
-            cuts = np.quantile(sample @ axis + np.resize(jitter, _SAMPLE), shares.cumsum()[:-1])
-            return np.searchsorted(cuts, x @ axis + jitter)
-        centres = _k_means(sample, self.num_states, rng, steps=1 if repeat and number % 2 else 6)
+            position = x @ axis + 1e-3 * rng.standard_normal(len(x))
+            return np.searchsorted(np.quantile(position[chosen], shares.cumsum()[:-1]), position)
+        centres = _k_means(sample, count, rng, steps=1 if repeat and number % 2 else 6)
         labels = _nearest(x, centres[np.argsort(centres @ axis)])
-        for empty in np.flatnonzero(np.bincount(labels, minlength=self.num_states) == 0):
+        for empty in np.flatnonzero(np.bincount(labels[rows], minlength=count) == 0):
             # More states than distinct values: split the commonest state, by stretches of time.
             half = rng.random(len(x) // 4 + 1).repeat(4)[: len(x)] < 0.5
-            labels[half & (labels == np.bincount(labels[self.seen]).argmax())] = empty
+            labels[half & (labels == np.bincount(labels[rows]).argmax())] = empty
         return labels
 
     def _in_order_of_time(self) -> np.ndarray:
@@ -92,16 +114,16 @@ class Guesser:
         return (np.arange(len(first)) - starts[sequence]) * self.num_states // lengths[sequence]
 
     def _agreeing_with_known(self, labels: np.ndarray) -> np.ndarray:
-        known = self.batch.known
+        known, labels = self.batch.known, np.where(self.seen, labels, -1)
         if (known < 0).all():
-            return labels
+            return labels.astype(known.dtype)
         from scipy.optimize import linear_sum_assignment
 
         both = (known >= 0) & (labels >= 0)
         overlap = np.zeros((self.num_states, self.num_states))
         np.add.at(overlap, (labels[both], known[both]), 1)
         renamed = np.append(linear_sum_assignment(overlap, maximize=True)[1], -1)
-        return np.where(known >= 0, known, renamed[labels])
+        return np.where(known >= 0, known, renamed[labels]).astype(known.dtype)
 
 
 def _standard(x: np.ndarray) -> np.ndarray:
