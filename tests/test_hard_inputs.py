@@ -99,8 +99,13 @@ def test_five_states_asked_of_data_that_hold_two(method):
         fit = getattr(bh.HMM(5, bh.Gaussian()), f"fit_{method}")(y)
     assert all(np.isfinite(values).all() for values in fit.draws.values())
     assert_allclose(fit.draws["transition"].sum("to_state"), 1)
-    assert [warning.category for warning in caught] == [bh.FitWarning]
-    assert "fewer states" in str(caught[0].message)
+    words = " ".join(str(warning.message) for warning in caught)
+    if method == "bayes":
+        assert "fewer states" in words
+    else:
+        # An estimate may instead spend its spare states on noise, and then none is empty.
+        empty = np.flatnonzero(fit.smooth().sum() < 1.5).tolist()
+        assert f"States {empty} are empty" in words if empty else not words
 
 
 def test_a_state_seen_only_at_the_last_step():

@@ -1,25 +1,33 @@
 """Filtering, smoothing and sampling on a trellis, by the fastest recursion that is exact for it."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from bayeshmm.kernels import logspace, paths, scaled
+from bayeshmm.kernels import logspace, parallel, paths, scaled
+from bayeshmm.kernels.branching import every_lane
 from bayeshmm.kernels.trellis import Filtered, Smoothed, Trellis
 
 
 def _exactly(
-    trellis: Trellis, finish: Callable[[scaled.Pass], Any], redo: Callable[[], Any]
+    trellis: Trellis, finish: Callable[[scaled.Pass], Any], in_logs: Callable[[], Any]
 ) -> Any:
-    """`finish` the scaled forward pass, or `redo` the work in log space if it lost a state."""
+    """`finish` the scaled forward pass, or work `in_logs` if it loses a state or is too slow."""
+    if parallel.suits(trellis):
+        return in_logs()
     passed = scaled.forward(trellis)
-    return lax.cond(scaled.is_exact(trellis, passed), lambda: finish(passed), redo)
+    return lax.cond(scaled.is_exact(trellis, passed), lambda: finish(passed), in_logs)
 
 
-def _filter_in_logs(trellis: Trellis) -> Filtered:
+def _log_forward(trellis: Trellis) -> tuple[Array, Array]:
+    return (parallel if parallel.suits(trellis) else logspace).forward(trellis)[:2]
+
+
+def _filter_by_steps(trellis: Trellis) -> Filtered:
     log_increments, log_filtered, _ = logspace.forward(trellis)
     return Filtered(log_increments, jnp.exp(log_filtered))
 
@@ -27,20 +35,29 @@ def _filter_in_logs(trellis: Trellis) -> Filtered:
 @jax.custom_jvp
 def filter_states(trellis: Trellis) -> Filtered:
     """P(state at t | data up to t), and the log-likelihood that each step adds."""
-    return _exactly(trellis, lambda passed: Filtered(*passed[:2]), lambda: _filter_in_logs(trellis))
+    if not parallel.suits(trellis):
+        return _exactly(
+            trellis, lambda done: Filtered(*done[:2]), lambda: _filter_by_steps(trellis)
+        )
+    log_increments, log_filtered = parallel.forward(trellis)
+    # Only the steps in order keep an impossible sequence from spoiling the later ones.
+    return lax.cond(
+        every_lane(log_increments.sum() != -jnp.inf),
+        lambda: Filtered(log_increments, jnp.exp(log_filtered)),
+        lambda: _filter_by_steps(trellis),
+    )
 
 
 @jax.custom_jvp
 def smooth_states(trellis: Trellis) -> Smoothed:
     """P(state at t | all data), and the gradient of the log-likelihood."""
-    return _exactly(
-        trellis, lambda passed: scaled.backward(trellis, passed), lambda: logspace.smooth(trellis)
-    )
+    in_logs = parallel.smooth if parallel.suits(trellis) else logspace.smooth
+    return _exactly(trellis, partial(scaled.backward, trellis), partial(in_logs, trellis))
 
 
 # Derivatives of state probabilities are rarely wanted, so they take the one route that is
 # always finite.
-filter_states.defjvp(lambda primals, tangents: jax.jvp(_filter_in_logs, primals, tangents))
+filter_states.defjvp(lambda primals, tangents: jax.jvp(_filter_by_steps, primals, tangents))
 smooth_states.defjvp(lambda primals, tangents: jax.jvp(logspace.smooth, primals, tangents))
 
 
@@ -50,7 +67,7 @@ def log_likelihood(trellis: Trellis) -> Array:
     return _exactly(
         trellis,
         lambda passed: passed.log_increments.sum(),
-        lambda: logspace.forward(trellis)[0].sum(),
+        lambda: _log_forward(trellis)[0].sum(),
     )
 
 
@@ -71,11 +88,11 @@ def sample_states(key: Array, trellis: Trellis) -> tuple[Array, Array]:
     def finish(passed: scaled.Pass) -> tuple[Array, Array]:
         return paths.sample_backward(trellis, passed.filtered, uniform), passed.log_increments
 
-    def redo() -> tuple[Array, Array]:
-        log_increments, log_filtered, _ = logspace.forward(trellis)
+    def in_logs() -> tuple[Array, Array]:
+        log_increments, log_filtered = _log_forward(trellis)
         return paths.sample_backward_from_logs(trellis, log_filtered, uniform), log_increments
 
-    return _exactly(trellis, finish, redo)
+    return _exactly(trellis, finish, in_logs)
 
 
 def predict_states(initial: Array, trellis: Trellis, filtered: Array) -> Array:

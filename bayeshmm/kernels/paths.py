@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from bayeshmm.kernels import parallel
 from bayeshmm.kernels.logspace import normalise
 from bayeshmm.kernels.trellis import (
     Trellis,
@@ -28,7 +30,10 @@ def viterbi(trellis: Trellis) -> tuple[Array, Array]:
         score = jnp.where(first, 0, best - finite_or_zero(largest(previous))) + log_weight
         return score, score
 
-    _, scores = scan(step, trellis.log_weight[0], (trellis.log_weight, trellis.first))
+    if parallel.suits(trellis):
+        scores = parallel.best_scores(trellis)
+    else:
+        _, scores = scan(step, trellis.log_weight[0], (trellis.log_weight, trellis.first))
 
     def choose(score: Array, into: Array, later: Array, _: None) -> Array:
         score = score + into
@@ -37,7 +42,7 @@ def viterbi(trellis: Trellis) -> tuple[Array, Array]:
         stays = row(score, later) == best
         return lax.cond(stays, lambda: later, lambda: jnp.argmax(score).astype(later.dtype))
 
-    path = _trace_back(choose, log_transition, 0, trellis.first, scores, None)
+    path = _trace_back(choose, log_transition, 0, trellis, scores, None)
     return path, largest(scores) > -jnp.inf
 
 
@@ -47,7 +52,7 @@ def sample_backward(trellis: Trellis, filtered: Array, uniform: Array) -> Array:
     def choose(filtered: Array, into: Array, later: Array, uniform: Array) -> Array:
         return _pick(filtered * into, later, uniform)
 
-    return _trace_back(choose, trellis.transition, 1, trellis.first, filtered, uniform)
+    return _trace_back(choose, trellis.transition, 1, trellis, filtered, uniform)
 
 
 def sample_backward_from_logs(trellis: Trellis, log_filtered: Array, uniform: Array) -> Array:
@@ -57,30 +62,33 @@ def sample_backward_from_logs(trellis: Trellis, log_filtered: Array, uniform: Ar
         return _pick(normalise(log_filtered + into)[0], later, uniform)
 
     log_transition = safe_log(trellis.transition)
-    return _trace_back(choose, log_transition, 0, trellis.first, log_filtered, uniform)
+    return _trace_back(choose, log_transition, 0, trellis, log_filtered, uniform)
 
 
 def _trace_back(
     choose: Callable[..., Array],
     moves: Array,
     neutral: int,
-    first: Array,
+    trellis: Trellis,
     scores: Array,
     noise: Array | None,
 ) -> Array:
     """Choose each state from its scores and the weights of the moves into the state after it."""
     reverse = jnp.swapaxes(moves, -1, -2)
 
-    def step(carry: tuple[Array, Array], t: Array, x: tuple) -> tuple:
-        later, is_last = carry
-        score, first, noise = x
+    def step(later: Array, t: Array, x: tuple) -> tuple[Array, Array]:
+        score, is_last, noise = x
         into = jnp.where(is_last, neutral, row(at_step(reverse, t + 1), later))
         state = choose(score, into, later, noise)
-        return (state, first), state
+        return state, state
 
-    return scan(
-        step, (jnp.int32(0), jnp.bool_(True)), (scores, first, noise), True, lean=moves.ndim == 2
-    )[1]
+    steps = (scores, jnp.roll(trellis.first, -1), noise)
+    if not parallel.suits(trellis):
+        return scan(step, jnp.int32(0), steps, reverse=True, lean=moves.ndim == 2)[1]
+    # Choose for every later state at once. The last step always follows state 0, as above.
+    times, states = (jnp.arange(size, dtype=jnp.int32) for size in scores.shape)
+    choices = jax.vmap(jax.vmap(step, (0, None, None)), (None, 0, 0))(states, times, steps)[0]
+    return parallel.follow_back(choices.at[-1].set(choices[-1, 0]))
 
 
 def _pick(weights: Array, likely: Array, uniform: Array) -> Array:

@@ -12,8 +12,11 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from bayeshmm.kernels.parallel import on_accelerator
 from bayeshmm.kernels.trellis import row, scan
 from bayeshmm.model.pytree import Array
+
+_DENSE = 128
 
 
 class States(ABC):
@@ -54,6 +57,9 @@ class Expected(States):
         return by_state[None]
 
     def total(self, terms: Any) -> Any:
+        if on_accelerator():
+            return jax.tree.map(lambda term: (term.T * self.smoothed.T).sum(-1).T, terms)
+
         def step(totals: Any, t: Array, x: Any) -> tuple[Any, None]:
             weight, terms = x
             return jax.tree.map(lambda a, b: a + (b.T * weight).T, totals, terms), None
@@ -112,7 +118,12 @@ def _zeros(terms: Any, size: int) -> Any:
 
 
 def _add_rows(slots: Array, terms: Any, size: int) -> Any:
-    """A segment sum of (T, 1, ...) terms. As a loop it is three times as fast as XLA's scatter."""
+    """A segment sum of (T, 1, ...) terms. On a CPU a loop is three times as fast as a scatter."""
+    if on_accelerator() and size <= _DENSE:
+        # Few slots make atomic additions queue, and their order would change the rounding.
+        return Expected(slots[:, None] == jnp.arange(size), None, size).total(terms)
+    if on_accelerator():
+        return jax.tree.map(lambda term: jax.ops.segment_sum(term[:, 0], slots, size), terms)
 
     def step(totals: Any, t: Array, x: Any) -> tuple[Any, None]:
         slot, terms = x
