@@ -1,0 +1,1 @@
+"""bayeshmm beside its peers, on the same work in the same run. Run `python -m benchmarks`."""
