@@ -101,7 +101,10 @@ def test_map_by_gradient_has_no_jacobian_and_ml_ignores_priors():
     def loss(x):
         return abs(x[0]) / 0.1 - stats.norm.logpdf(Y, x[0], x[1:][PATH]).sum()
 
-    mode = optimize.minimize(loss, [0.2, 1, 3], method="Nelder-Mead", tol=1e-10).x
+    # The shared mean has a mode near each state's own.
+    starts = [0.2, 1, 3], [2.8, 3, 1]
+    modes = [optimize.minimize(loss, x, method="Nelder-Mead", tol=1e-10) for x in starts]
+    mode = min(modes, key=lambda result: result.fun).x
     assert fit.converged
     assert_allclose([fit.params["loc"], *fit.params["scale"]], mode, atol=2e-4)
     plain = bh.HMM(2, bh.Gaussian(loc=bh.Shared())).fit_ml(LABELLED)

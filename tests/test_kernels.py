@@ -159,3 +159,23 @@ def test_second_derivatives_are_posterior_covariances(kind):
 def test_wrong_shapes_are_named():
     with pytest.raises(ValueError, match=r"\(4, 2, 2\)"):
         kernels.log_likelihood(jnp.ones(2), jnp.ones((5, 2, 2)), jnp.ones((5, 2)))
+
+
+@pytest.mark.parametrize("copies, states", [(3000, 2), (0, 48), (0, 100)])
+def test_wide_loops_compile_and_agree_with_numpy(copies, states):
+    initial, transition, log_emission = problem("forbidden", steps=20, states=states)
+    alpha = initial * np.exp(log_emission[0])
+    for terms in log_emission[1:]:
+        alpha = alpha @ transition * np.exp(terms)
+
+    def everything(log_emission):
+        arrays = (initial, transition, log_emission)
+        paths = kernels.viterbi(*arrays), kernels.sample_path(jax.random.key(0), *arrays)
+        return kernels.forward_backward(*arrays), paths
+
+    if copies:
+        result, paths = jax.jit(jax.vmap(everything))(np.tile(log_emission, (copies, 1, 1)))
+    else:
+        result, paths = jax.jit(everything)(log_emission)
+    assert_allclose(result.log_likelihood, np.log(alpha.sum()))
+    assert (np.diff(paths) >= 0).all()

@@ -137,7 +137,11 @@ class Search:
         if any(p.size and p.name not in init for c in joint.channels for p in c.parameters):
             guess = self._guesser.guess(0, self.seed)
             rest = joint.unpack(self._race.from_guess(guess, _WEIGHTS[0], no_tick))
-        return begin_at(joint.pack(rest | init))
+        packed = joint.pack(rest | init)
+        if self.problem.evaluate(packed).objective == -np.inf:
+            # An ML estimate may hold zeros, where a prior has no density.
+            packed = packed + 0.001 * (joint.pack(joint.start) - packed)
+        return begin_at(packed)
 
     @property
     def _steps(self) -> int:

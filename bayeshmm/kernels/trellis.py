@@ -1,13 +1,14 @@
-"""The input that every recursion reads, and the loop that runs them."""
+"""What every recursion reads and returns."""
 
 from collections.abc import Callable
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
-from jax import Array, lax
-from jax.experimental.xla_metadata import set_xla_metadata
+from jax import Array
+
+from bayeshmm.kernels.loops import row
+from bayeshmm.kernels.loops import scan as scan
 
 
 class Trellis(NamedTuple):
@@ -77,44 +78,3 @@ def _over_states(x: Array, pair: Callable[..., Array], whole: Callable[..., Arra
 def at_step(transition: Array, t: Array) -> Array:
     """The matrix for the move into step t."""
     return transition if transition.ndim == 2 else row(transition, t)
-
-
-def row(x: Array, t: Array) -> Array:
-    """`x[t]`, without the code that wraps a negative index."""
-    return lax.dynamic_index_in_dim(x, t, keepdims=False, allow_negative_indices=False)
-
-
-def scan(
-    step: Callable[..., Any], start: Any, xs: Any, reverse: bool = False, lean: bool = False
-) -> Any:
-    """`lax.scan` with `step(carry, t, x)`, compiled to one native loop.
-
-    On a CPU, XLA runs each operation of a loop body from its runtime, at ten times the cost,
-    unless the loop is marked as small and each computation in it has at most eight kernels or
-    touches only small arrays. So reading a row and stepping are made calls of their own, which
-    costs a few nanoseconds. A `lean` step is known to need at most eight kernels, and is inlined.
-    """
-    length = len(jax.tree.leaves(xs)[0])
-    # Short loops gain nothing, and XLA 0.10 aborts on a marked call whose loop it has removed.
-    native = length >= 16
-
-    def call(function: Callable[..., Any], *arguments: Any, **attributes: str) -> Any:
-        result = jax.jit(function)(*arguments)
-        return set_xla_metadata(result, inlineable="false", **attributes) if native else result
-
-    def counted(state: Any, x: Any) -> Any:
-        t, carry = state
-        if lean:
-            carry, y = step(carry, t, x)
-        else:
-            carry, y = call(
-                step, carry, t, call(lambda t: jax.tree.map(lambda x: row(x, t), xs), t)
-            )
-        return (t - 1 if reverse else t + 1, carry), y
-
-    def run(start: Any) -> Any:
-        begin = jnp.int32(length - 1 if reverse else 0)
-        (_, carry), ys = lax.scan(counted, (begin, start), xs if lean else None, length, reverse)
-        return carry, ys
-
-    return call(run, start, xla_cpu_small_call="true")

@@ -1,0 +1,82 @@
+"""Loops over time that compile to native code.
+
+On a CPU, XLA runs each operation of a loop body from its runtime, at ten times the cost, unless
+the loop is marked as small and each computation in it has at most eight kernels or touches only
+small arrays. Nothing here changes a result.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.experimental.xla_metadata import set_xla_metadata
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+# XLA 0.10 cannot compile a marked loop whose body is large enough for a library call, nor one so
+# short that it removes the loop. Neither would gain from the mark.
+_WIDEST_ROW = 48
+_SHORTEST = 16
+
+
+def row(x: Array, t: Array) -> Array:
+    """`x[t]`, without the code that wraps a negative index."""
+    return lax.dynamic_index_in_dim(x, t, keepdims=False, allow_negative_indices=False)
+
+
+def scan(
+    step: Callable[..., Any], start: Any, xs: Any, reverse: bool = False, lean: bool = False
+) -> Any:
+    """`lax.scan` with `step(carry, t, x)`.
+
+    Reading a row and stepping are calls of their own, which costs a few nanoseconds. A `lean` step
+    is known to need at most eight kernels, and is inlined.
+    """
+    leaves = jax.tree.leaves(xs)
+    length = len(leaves[0])
+    native = length >= _SHORTEST and all(x.size <= _WIDEST_ROW * length for x in leaves)
+
+    def call(function: Callable[..., Any], *arguments: Any, small: bool = False) -> Any:
+        result = jax.jit(function)(*arguments)
+        return jax.tree.map(lambda x: _mark.bind(x, small=small), result) if native else result
+
+    def read(t: Array) -> Any:
+        return jax.tree.map(lambda x: row(x, t), xs)
+
+    def counted(state: Any, x: Any) -> Any:
+        t, carry = state
+        carry, y = step(carry, t, x) if lean else call(step, carry, t, call(read, t))
+        return (t - 1 if reverse else t + 1, carry), y
+
+    def run(start: Any) -> Any:
+        begin = jnp.int32(length - 1 if reverse else 0)
+        (_, carry), ys = lax.scan(counted, (begin, start), xs if lean else None, length, reverse)
+        return carry, ys
+
+    if not native:
+        return run(start)
+    # XLA 0.10 copies constants into a call, and then aborts on the arguments left unused. So all
+    # that the loop reads, through closures too, passes a barrier that hides what is constant.
+    traced, like = jax.make_jaxpr(lambda: run(start), return_shape=True)()
+    inputs = lax.optimization_barrier(traced.consts)
+    outputs = call(lambda inputs: jax.core.eval_jaxpr(traced.jaxpr, inputs), inputs, small=True)
+    return jax.tree.unflatten(jax.tree.structure(like), outputs)
+
+
+def _marked(x: Array, small: bool) -> Array:
+    return set_xla_metadata(
+        x, inlineable="false", **({"xla_cpu_small_call": "true"} if small else {})
+    )
+
+
+# The identity, which marks the call that made its argument. `vmap` and differentiation enlarge a
+# loop's body, so they drop the mark.
+_mark = Primitive("mark_call")
+_mark.def_impl(lambda x, small: x)
+_mark.def_abstract_eval(lambda x, small: x)
+mlir.register_lowering(_mark, lambda context, x, small: [x])
+mlir.register_lowering(_mark, mlir.lower_fun(_marked, False), platform="cpu", cacheable=False)
+ad.primitive_jvps[_mark] = lambda primals, tangents, small: (primals[0], tangents[0])
+batching.fancy_primitive_batchers[_mark] = lambda axis, xs, dims, small: (xs[0], dims[0])
