@@ -91,3 +91,52 @@ def test_angles_and_extra_zeros():
     arc = [result.lower["turn"].iloc[0], result.upper["turn"].iloc[0]]
     np.testing.assert_allclose(arc, stats.vonmises(9, 3.1).interval(0.9), atol=0.1)
     np.testing.assert_allclose(streamed(fit, past), fit.filter(past), atol=1e-12)
+
+
+def test_lags_refuse_step_wise_loo_and_select_by_bic():
+    model = bh.HMM(1, bh.Regression(lags=1))
+    choice = bh.select_states(model, FRAME["y"], [1], holdout=None, num_chains=2)
+    assert choice.criterion == "bic" and "loo" not in choice.table
+    for call in (choice.fits[1].loo, lambda: choice.fits[1].to_arviz(log_likelihood=True)):
+        with pytest.raises(ValueError, match="no step-wise LOO"):
+            call()
+
+
+@pytest.fixture(scope="module")
+def lagged():
+    """Both states follow y = 1 + 2 x + 0.5 y[-1] + 0.2 y[-2], with sd 1 and `scale`."""
+
+    def with_scale(scale):
+        model = bh.HMM(2, {"y": bh.Regression(["x"], lags=2)})
+        return model.with_params(**EVEN, y_coef=[[1, 2, 0.5, 0.2]] * 2, y_scale=[1, scale])
+
+    return with_scale
+
+
+@pytest.mark.parametrize("gap", [0, 1])
+def test_lags_continue_from_the_past_and_across_a_last_gap(lagged, gap):
+    past = FRAME.assign(y=FRAME["y"].where(FRAME.index < 30 - gap))
+    y = past["y"].dropna().tolist()
+    for x in [*past["x"][30 - gap :], 1.0, -1.0]:
+        y.append(1 + 2 * x + 0.5 * y[-1] + 0.2 * y[-2])
+    draws = lagged(1).forecast(2, {"x": [1, -1]}, given=past).draws["y"].values
+    sd = np.sqrt(np.cumsum([1, 0.5**2, 0.45**2]))[gap : gap + 2]
+    for z in ((draws - y[-2:]) / sd).T:
+        assert stats.kstest(z, "norm").pvalue > 0.001
+
+
+def test_a_gap_that_cannot_be_simulated_is_refused(lagged):
+    with pytest.raises(ValueError, match="there is no forecast"):
+        lagged(1).forecast(2, {"x": [1, -1]}, given=FRAME.reindex(range(31)))
+
+
+def test_stream_residuals_and_checks_with_lags(lagged):
+    fit, frame = lagged(4), FRAME.where(FRAME.index.to_series() != 12, axis=0)
+    expected = fit.filter(frame)
+    np.testing.assert_allclose(streamed(fit, frame), expected, atol=1e-12)
+    np.testing.assert_allclose(streamed(fit, frame[7:], frame[:7]), expected[7:], atol=1e-12)
+    y = frame["y"]
+    errors = y - (1 + 2 * frame["x"] + 0.5 * y.shift(1) + 0.2 * y.shift(2))
+    np.testing.assert_allclose(lagged(1).residuals(frame)["y"], errors.clip(-8.21, 8.21), atol=0.1)
+    means = fit.predictive_check(frame, num_samples=50).simulated["y", "mean"]
+    assert means.notna().all() and means.nunique() == 50
