@@ -21,14 +21,15 @@ def gpu() -> Iterator[dict]:
         y, _, params = problems.gaussians(size, steps)
         arrays = (params["initial"], params["transition"], -0.5 * (y[:, None] - params["loc"]) ** 2)
 
-        def smoother(kernel: object, device: object) -> object:
+        def smoother(kernel: object, device: object, **options: bool) -> object:
             with jax.enable_x64(True), jax.default_device(device):
-                function = jax.jit(lambda *xs: kernel(*xs).smoothed_probs)
+                function = jax.jit(lambda *xs: kernel(*xs).smoothed_probs, compiler_options=options)
                 inputs = jax.device_put(arrays, device)
                 return timed(lambda: function(*inputs).block_until_ready(), 0.3)
 
         ours, on_cpu = (smoother(bh.kernels.forward_backward, d) for d in (jax.devices()[0], cpu))
-        theirs = smoother(hmm_smoother, jax.devices()[0])
+        # XLA aborts on dynamax's smoother unless its Triton matrix products are off.
+        theirs = smoother(hmm_smoother, jax.devices()[0], xla_gpu_enable_triton_gemm=False)
         work = f"`kernels.forward_backward`, K={size}, T={steps:,}"
         require(all(np.allclose(ours.result, t.result, atol=1e-6) for t in (on_cpu, theirs)), work)
         yield race(work, ours, {"dynamax": theirs.later, "our CPU path": on_cpu.later}, 2)
@@ -36,6 +37,7 @@ def gpu() -> Iterator[dict]:
     y, _, params = problems.gaussians(4, 1_000_000)
     model = bh.HMM(4, bh.Gaussian())
     for work, call, read in [
+        ("`fit_ml`, K=4, T=30,000", partial(model.fit_ml, y[:30_000]), lambda fit: fit.centre),
         ("`fit_ml`, K=4, T=1,000,000", partial(model.fit_ml, y), lambda fit: fit.centre),
         (
             "`fit_ml`, K=4, 10,000 sequences of 100",

@@ -32,7 +32,9 @@ def evaluated(known):
         for case, channel, observed in zip(CASES, joint.channels, batch.inputs[2:], strict=True):
             family, values = channel.family, channel.by_state(joint.start, 2)
             # Pooled parameters arrive with a row for each step.
-            by_step = {n: v * np.ones((len(batch.first),) + (1,) * v.ndim) for n, v in values.items()}
+            by_step = {
+                n: v * np.ones((len(batch.first),) + (1,) * v.ndim) for n, v in values.items()
+            }
             out[case.name] = {
                 "density": family.log_density(values, observed),
                 "by_step": family.log_density(by_step, observed),
@@ -85,7 +87,9 @@ def test_density_and_cdf_are_scipys(case, evaluated):
     for name in ("density", "by_step"):
         np.testing.assert_allclose(ours[name][: len(FRAME)], case.log_emission(FRAME), atol=1e-10)
     for k, oracle in enumerate(case.oracles):
-        for mine, theirs in zip(ours["bounds"], oracle.bounds(rows.to_numpy().squeeze()), strict=True):
+        for mine, theirs in zip(
+            ours["bounds"], oracle.bounds(rows.to_numpy().squeeze()), strict=True
+        ):
             np.testing.assert_allclose(mine[rows.index, k], theirs, atol=1e-9)
 
 
@@ -148,8 +152,7 @@ def test_each_family_finds_its_states_alone(case):
     model = model_of([case], initial=CHAIN["initial"])
     fit = model.fit_ml(DATA)
     truth = sum(
-        _forward(case.log_emission(rows.reset_index()))
-        for _, rows in FRAME.groupby("sequence")
+        _forward(case.log_emission(rows.reset_index())) for _, rows in FRAME.groupby("sequence")
     )
     # Twice the gain over the true parameters is chi-squared, by Wilks's theorem.
     assert 0 < 2 * (fit.log_likelihood - truth) < stats.chi2(fit.num_params).ppf(0.9999)
