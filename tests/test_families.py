@@ -1,6 +1,7 @@
 """One battery of tests over the table of all emission families."""
 
 import jax
+import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from enumeration import enumerate_paths
@@ -21,6 +22,11 @@ DATA = bh.Data(FRAME, sequence="sequence")
 @pytest.fixture(scope="module")
 def known():
     return model_of(CASES).with_params(**truth_of(CASES))
+
+
+@pytest.fixture(scope="module")
+def forecast(known):
+    return known.forecast(2, given=FRAME.iloc[:100])
 
 
 @pytest.fixture(scope="module")
@@ -105,15 +111,26 @@ def test_moments_are_those_of_scipys_draws(case, evaluated):
         np.testing.assert_allclose(sd[k], expected[1], rtol=0.02)
 
 
-def test_simulated_data_follow_scipys_cdf(known):
-    frame, rng = known.simulate(3000), np.random.default_rng(2)
-    for case in CASES:
-        for k, oracle in enumerate(case.oracles):
-            y = frame.loc[frame["state"] == k, case.columns].to_numpy().squeeze()
-            uniform = rng.uniform(*oracle.bounds(y))
-            assert np.min(stats.kstest(uniform, "uniform").pvalue) > 1e-4, case.name
-            swapped = rng.uniform(*case.oracles[1 - k].bounds(y))
-            assert np.min(stats.kstest(swapped, "uniform").pvalue) < 1e-20, case.name
+@each_case
+def test_forecast_draws_follow_scipys_cdf(case, forecast):
+    rng = np.random.default_rng(2)
+    draws = np.stack([forecast.samples[column] for column in case.columns], -1)
+    for k, oracle in enumerate(case.oracles):
+        y = draws[forecast.paths == k].squeeze()
+        assert np.min(stats.kstest(rng.uniform(*oracle.bounds(y)), "uniform").pvalue) > 1e-4
+        swapped = rng.uniform(*case.oracles[1 - k].bounds(y))
+        assert np.min(stats.kstest(swapped, "uniform").pvalue) < 1e-20
+
+
+@each_case
+def test_plots_draw_finite_curves(case, known, forecast):
+    column = case.columns[0]
+    for plot, shown in [(known.plot_emissions, DATA), (known.plot_forecast, forecast)]:
+        plot(shown, column=column)
+        axes = plt.gcf().axes
+        plt.close("all")
+        assert any(ax.has_data() for ax in axes)
+        assert all(np.isfinite(ax.dataLim.bounds).all() for ax in axes if ax.has_data())
 
 
 def test_residuals_at_the_true_parameters_are_uniform(known):
@@ -206,3 +223,14 @@ def test_units_do_not_matter(fits):
     scaled = {f"{column}_{name}" for column, names in sized.items() for name in names}
     for name, value in after.params.items():
         np.testing.assert_allclose(value / 1e6 ** (name in scaled), before.params[name], rtol=2e-3)
+
+
+@pytest.mark.parametrize("conjugate", [True, False])
+def test_a_saved_fit_is_the_same_fit(conjugate, fits, tmp_path):
+    fit = fits(conjugate, "map")
+    fit.save(tmp_path / "fit")
+    loaded = bh.load(tmp_path / "fit")
+    assert loaded.draws.identical(fit.draws)
+    assert (repr(loaded.model), loaded.priors) == (repr(fit.model), fit.priors)
+    assert [c.family for c in loaded.joint.channels] == [c.family for c in fit.joint.channels]
+    assert loaded.score() == pytest.approx(fit.log_likelihood, abs=1e-8)
