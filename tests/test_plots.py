@@ -11,6 +11,7 @@ from matplotlib.dates import date2num
 from matplotlib.patches import FancyArrowPatch
 from matplotlib.text import Text
 from scipy import stats
+from scipy.special import expit
 
 import bayeshmm as bh
 from bayeshmm.results.plots.style import PALETTE
@@ -212,3 +213,30 @@ def test_the_demo_runs(tmp_path, monkeypatch, capsys):
     assert calm["1970":"1983"].mean() < 0.1 and calm["1985":"2006"].mean() > 0.75
     assert "No problems found" in capsys.readouterr().out
     assert plt.imread(tmp_path / "demo.png").std() > 0.1
+
+
+def test_regression_densities_average_over_covariates_and_lags():
+    data = pd.DataFrame({"y": Y.fillna(0).to_numpy(), "x": np.cos(np.arange(120))})
+    family = bh.Regression(["x"], lags=1, coef=[[0, 1, 0.5], [2, -1, 0.5]], scale=1)
+    fit = bh.HMM(2, {"y": family}).with_params(**CHAIN)
+    x, y = lines(fit.plot_emissions(data), PALETTE[1])[0].get_data()
+    means, weights = (2 - data["x"] + 0.5 * data["y"].shift())[1:], fit.smooth(data)[1][1:]
+    expected = stats.norm.pdf(x[:, None], means) @ weights / 119
+    np.testing.assert_allclose(y, expected, atol=0.03 * expected.max())
+
+
+def test_transitions_against_a_covariate():
+    data = pd.DataFrame({"y": Y.to_numpy(), "$x": np.cos(np.arange(120)), "kind": ["a", "$b"] * 60})
+    model = bh.HMM(2, {"y": bh.Gaussian()}, transitions=bh.LogitTransitions(["$x", "kind"]))
+    fit = model.sample_prior(data, num_samples=200)
+    coef = fit.draws["transition_coef"].values[0]
+    cell = fit.plot_transitions(at={"kind": "$b"}, prob=0.5)[0, 1]
+    x, mean = cell.lines[0].get_data()
+    assert (x[0], x[-1]) == (data["$x"].min(), data["$x"].max())
+    leaving, back = (expit(coef[:, i, 1 - i, :1] + coef[:, i, 1 - i, 1:2] * x) for i in range(2))
+    np.testing.assert_allclose(mean, leaving.mean(0))
+    band = cell.collections[0].get_paths()[0].vertices[:, 1]
+    assert band.max() == pytest.approx(np.quantile(leaving, 0.75, axis=0).max())
+    ax = fit.plot_stationary("$x", at={"kind": "$b"})
+    np.testing.assert_allclose(ax.lines[1].get_ydata(), (leaving / (leaving + back)).mean(0))
+    assert {"a", "$b"} <= set(texts(fit.plot_stationary("kind")))

@@ -276,3 +276,36 @@ def test_every_family_saves_fitted_and_known(tmp_path):
     reloaded(fit, tmp_path)
     values = fit.joint.unpack(fit.centre)
     reloaded(fit.model.with_params(**values), tmp_path)
+
+
+def covariate_models():
+    random = np.random.default_rng(2)
+    frame = pd.DataFrame({"y": Y, "x": random.normal(size=120), "kind": ["a", "b/c"] * 60})
+    frame["z"], frame["n"] = random.normal(size=120), random.poisson(3, 120)
+    frame["who"] = np.repeat(["p", "q", "r"], 40)
+    logit = bh.LogitTransitions(["x", "kind"], pooled_by="who", slope_scale=1.5)
+    regressions = {
+        "y": bh.Regression(["x", "kind"], lags=1, scale=bh.Shared()),
+        "z": bh.Regression(["x"], intercept=False),
+        "n": bh.Regression(["x"], response="poisson", coef=dist.Normal(0.0, 3.0)),
+    }
+    pooled = {"y": bh.Gaussian(loc=bh.Pooled("who")), "n": bh.Poisson(bh.Pooled("who"))}
+    return bh.Data(frame, sequence="who"), [
+        bh.HMM(2, regressions, transitions=logit),
+        bh.HMM(2, pooled, transitions=bh.Transitions(pooled_by="who")),
+        bh.HMM(2, {("y", "z"): bh.Regression(lags=2)}, transitions=bh.LogitTransitions(["x"])),
+    ]
+
+
+@pytest.mark.parametrize("case", range(3))
+def test_covariates_regression_and_pooling(case, tmp_path):
+    data, models = covariate_models()
+    reloaded(unfitted(models[case], data), tmp_path)
+    reloaded(unfitted(models[case].knowing(as_table(data)), data), tmp_path)
+
+
+def test_known_coefficients(tmp_path):
+    model = bh.HMM(2, {"y": bh.Regression(["x"], 1)}, transitions=bh.LogitTransitions(["x"]))
+    odds = (1 - np.eye(2))[..., None] * [-2, 1]
+    fit = model.with_params(initial=[1, 0], transition_coef=odds, y_coef=np.eye(2, 3), y_scale=1)
+    reloaded(fit, tmp_path)

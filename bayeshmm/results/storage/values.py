@@ -49,7 +49,10 @@ class Writer:
         if isinstance(value, Stored):
             return "object", *self.name(value.kind), value.arguments | dict(value.settings)
         if isinstance(value, Family):
-            return "family", *self.name(type(value)), value.settings, value.arguments
+            section, name = self.name(type(value))
+            # A user's constructor may take anything, so only its attributes are known.
+            call, rest = ({}, value.settings) if section == USER else _constructed(value)
+            return "family", section, name, call, value.arguments, rest
         if is_record(type(value)):
             return "object", *self.name(type(value)), fields_of(value)
         if isinstance(value, list):
@@ -89,18 +92,21 @@ class Reader:
             "bayeshmm or NumPyro wrote it, upgrade."
         )
 
-    def _family(self, section: str, name: str, settings: dict, arguments: dict) -> Family:
+    def _family(self, section: str, name: str, call: dict, arguments: dict, rest: dict) -> Family:
         kind = self.kind(section, name)
         if not issubclass(kind, Family):
             raise ValueError(f"{name} must be a subclass of Family.")
-        if section == USER:
-            # Its constructor may take anything; only its attributes are known.
-            family = object.__new__(kind)
-        else:
-            # The constructor gives a default to any setting that is newer than the file.
-            takes = inspect.signature(kind).parameters
-            family = kind(**{key: value for key, value in settings.items() if key in takes})
-        return family.changed(**settings, arguments=arguments)
+        family = object.__new__(kind) if section == USER else kind(**call)
+        return family.changed(**rest, arguments=arguments)
+
+
+def _constructed(family: Family) -> tuple[dict, dict]:
+    """The constructor's arguments that give a family its settings, and the settings they do not."""
+    takes = inspect.signature(type(family)).parameters
+    known = {"covariates": family.covariates()} | family.settings
+    call = {name: value for name, value in known.items() if name in takes}
+    made = type(family)(**call).settings
+    return call, {k: v for k, v in family.settings.items() if repr(made.get(k, ...)) != repr(v)}
 
 
 def fields_of(record: Any) -> dict[str, Any]:
