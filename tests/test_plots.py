@@ -146,7 +146,7 @@ def test_emissions_of_counts_symbols_vectors_and_zeros():
     }
     fit = bh.HMM(2, emissions).with_params(**CHAIN)
     share = fit.smooth(data)[1].mean()
-    counts, symbols, _, second, gated, bounded = fit.plot_emissions(data)
+    counts, symbols, _, second, gated, bounded = fit.plot_emissions(data).flat
     expected = {
         counts: stats.poisson(6).pmf,
         second: stats.norm(1, 2).pdf,

@@ -33,9 +33,11 @@ def plot_emissions(
     names = style.chosen("column", column, series)
     probs = smooth(fit, table.by_step()).to_numpy()
     draws = fit.joint.unpack(spread_draws(fit, min(len(fit.flat), _DRAWS)))
-    ax, grid = style.panels(ax, (len(names), 1), (7, 1.4 + 2.4 * len(names)))
+    across = max(n for n in (1, 2, 3) if len(names) % n == 0 and n * n <= len(names))
+    down = len(names) // across
+    ax, grid = style.panels(ax, (down, across), (3.5 + 3.5 * across, 1.4 + 2.4 * down))
     colours = style.state_colours(len(fit.states))
-    for panel, name in zip(grid[:, 0], names, strict=True):
+    for panel, name in zip(grid.flat, names, strict=True):
         channel = next(c for c in fit.joint.channels if name in c.columns)
         index, (y, symbols) = channel.columns.index(name), series[name]
         seen = np.reshape(channel.read(table)["seen"], (len(y), -1)).any(1) & ~np.isnan(y)
@@ -62,7 +64,7 @@ def plot_emissions(
             panel.bar(x, heights, 0.9, color=style.PALE)
         else:
             panel.stairs(heights, edges, fill=True, color=style.PALE)
-        _draw(panel, x, curves, colours, levels, bars, joined=symbols is None)
+        _draw(panel, x, curves, colours, levels, bars, joined=symbols is None and len(x) > 2)
         panel.set_ylim(0, min(panel.get_ylim()[1], 2 * heights.max()))
         note = f" ({zeros.mean():.0%} are exactly 0, and not shown)" * bool(zeros.any())
         panel.set(xlabel=style.text(name) + note, ylabel="probability" if bars else "density")
@@ -92,7 +94,10 @@ def _bins(y: np.ndarray, discrete: bool, symbols: tuple | None) -> tuple[np.ndar
         x = np.unique(np.linspace(low, high, _POINTS).round())
         return np.arange(low, high + width + 1, width) - 0.5, x
     count = int(np.clip(1.5 * np.sqrt(len(y)), 10, 100))
-    return np.histogram_bin_edges(y, count, (low, high)), np.linspace(low, high, _POINTS)
+    # Some points follow the data, so that they resolve states far narrower than the range.
+    crowded = np.quantile(y, np.linspace(0.002, 0.998, _POINTS // 2))
+    x = np.sort(np.r_[np.linspace(low, high, _POINTS), crowded])
+    return np.histogram_bin_edges(y, count, (low, high)), x
 
 
 def _draw(
