@@ -1,5 +1,6 @@
 """ML, MAP and Bayes side by side."""
 
+import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +10,7 @@ import pandas as pd
 from bayeshmm import learning
 from bayeshmm.data import Table, as_table
 from bayeshmm.inference.estimators import NoEstimateError
+from bayeshmm.results.diagnostics import FitWarning, warn
 from bayeshmm.results.estimate import Estimate
 from bayeshmm.results.fit import Fit
 from bayeshmm.results.labels import entry_names, interval_names
@@ -31,8 +33,10 @@ class _Trial:
     sampling: dict[str, Any]
 
     def fit(self, name: str, table: Table) -> Fit:
+        """The estimator's fit. It is for the caller to report its problems."""
         sampling = self.sampling if name == "bayes" else {}
-        return getattr(self.model, f"fit_{name}")(table, **self.options, **sampling)
+        with warnings.catch_warnings(action="ignore", category=FitWarning):
+            return getattr(self.model, f"fit_{name}")(table, **self.options, **sampling)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -53,6 +57,11 @@ class Comparison(Printed):
     _trial: _Trial
 
     plot = estimator_plots.plot_comparison
+
+    @property
+    def problems(self) -> list[str]:
+        """What the fits warned of, each after the name of its estimator."""
+        return [f"{name}: {problem}" for name, fit in self.fits.items() for problem in fit.problems]
 
     def plot_transitions(self, covariate: Any = None, **options: Any) -> Any:
         """The posterior's `plot_transitions`, with ML and MAP marked."""
@@ -82,7 +91,8 @@ class Comparison(Printed):
         if len(self.scores):
             scores = self.scores.map("{:.3f}".format)
             sections += ["\nHeld-out log predictive density (higher is better)", scores]
-        return sections + [f"\n{name}: {why}" for name, why in self.reasons.items()]
+        sections += [f"\n{name}: {why}" for name, why in self.reasons.items()]
+        return sections + [f"Problem with {problem}" for problem in self.problems]
 
 
 def compare_estimators(
@@ -128,7 +138,9 @@ def compare_estimators(
         columns[name] = pd.Series(fit.centre[fit.joint.varies], entry_names(fit.joint))
         if isinstance(fit, Posterior):
             columns |= {f"{name} {bound}": fit.summary(prob)[bound] for bound in bounds}
-    return Comparison(pd.DataFrame(columns), _scores(fits, head, tail), fits, reasons, trial)
+    result = Comparison(pd.DataFrame(columns), _scores(fits, head, tail), fits, reasons, trial)
+    warn(result.problems, stacklevel=2)
+    return result
 
 
 def _pivot(fits: dict[str, Fit]) -> Fit:

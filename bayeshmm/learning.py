@@ -1,6 +1,5 @@
 """How ML, MAP and Bayes predict as the training data grow."""
 
-import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -8,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from bayeshmm.data import Table
-from bayeshmm.results.diagnostics import FitWarning
 from bayeshmm.results.fit import Fit
 from bayeshmm.results.plots import estimators
 from bayeshmm.results.printing import Printed, Section
@@ -59,8 +57,7 @@ def learning_curve(
         for name in names:
             try:
                 # Trouble is to be expected from few data, so it is listed and not warned of.
-                with warnings.catch_warnings(action="ignore", category=FitWarning):
-                    fitted = fit(name, tables[steps])
+                fitted = fit(name, tables[steps])
                 scores.loc[steps, name] = fitted.score(tail, given=head) / len(tail.steps)
                 found = fitted.problems
             except ValueError as error:

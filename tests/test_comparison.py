@@ -142,3 +142,10 @@ def test_html_is_escaped():
     for html in (result._repr_html_(), troubled._repr_html_()):
         assert "<table" in html and "&lt;script&gt;" in html and "a&amp;b" in html
         assert "<script" not in html and "<img" not in html
+
+
+def test_one_warning_names_the_estimator_and_the_callers_line():
+    with pytest.warns(bh.FitWarning, match="^bayes: ") as caught:
+        result = MODEL.compare_estimators(Y, sampler="gibbs", num_samples=20)
+    assert [warning.filename for warning in caught] == [__file__]
+    assert "Problem with bayes" in repr(result)

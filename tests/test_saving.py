@@ -309,3 +309,5 @@ def test_known_coefficients(tmp_path):
     odds = (1 - np.eye(2))[..., None] * [-2, 1]
     fit = model.with_params(initial=[1, 0], transition_coef=odds, y_coef=np.eye(2, 3), y_scale=1)
     reloaded(fit, tmp_path)
+    pooled = bh.HMM(2, {"y": bh.Poisson(bh.Pooled("who"))}, initial=[1, 0])
+    reloaded(pooled.with_params(transition=np.eye(2), y_rate=[1, 2], y_rate_spread=0.5), tmp_path)

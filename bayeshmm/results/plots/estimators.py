@@ -35,20 +35,20 @@ def plot_comparison(comparison: Any, *, ax: Any = None) -> Any:
             y = np.arange(len(own)) + 0.24 * (i - (len(fits) - 1) / 2)
             if estimator == "bayes":
                 panel.hlines(y, *own[bounds].to_numpy().T, color=style.GREY, linewidth=2)
-            panel.plot(own[estimator], y, **_points(estimator))
+            panel.plot(own[estimator], y, **style.points(estimator))
         _label_rows(panel, [entry.removeprefix(name)[1:-1] or name for entry in own.index])
         note = f" (the {len(own)} of {count:,} entries that differ most)" * (len(own) < count)
         panel.set_xlabel(style.text(name) + note)
     if len(scores):
         panel = grid[-1, 0]
         for i, (estimator, score) in enumerate(scores.items()):
-            panel.plot(score, i, **_points(estimator))
+            panel.plot(score, i, **style.points(estimator))
             if not np.isfinite(score):
                 place = {"transform": panel.get_yaxis_transform(), "va": "center", "size": "small"}
                 panel.text(0.01, i, "rules out the held-out data", **place)
         _label_rows(panel, [style.ESTIMATORS[name]["label"] for name in scores.index])
         panel.set_xlabel(f"{_SCORE} (higher is better)")
-    handles = [grid[0, 0].plot([], [], **_points(name))[0] for name in fits]
+    handles = [grid[0, 0].plot([], [], **style.points(name))[0] for name in fits]
     labels = [style.ESTIMATORS[name]["label"] for name in fits]
     if bounds:
         handles += grid[0, 0].plot([], [], color=style.GREY, linewidth=2)
@@ -78,10 +78,6 @@ def plot_learning_curve(curve: Any, *, ax: Any = None) -> Any:
     panel.xaxis.set_minor_locator(NullLocator())
     style.legend(panel, handles, labels, loc="lower right", handlelength=3)
     return ax
-
-
-def _points(estimator: str) -> dict[str, Any]:
-    return style.ESTIMATORS[estimator] | {"linestyle": "", "color": style.INK, "markersize": 4.5}
 
 
 def _label_rows(ax: Any, labels: list[str]) -> None:

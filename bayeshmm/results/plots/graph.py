@@ -10,6 +10,8 @@ from bayeshmm.results.plots.transitions import draws_of
 
 MAX_STATES = 50
 _LABELLED = 20  # the most arrows that carry their number
+_LABEL_SIZE = (0.3, 0.13)
+_ALONG = np.array([0.5, 0.4, 0.6, 0.3, 0.7, 0.2])  # where on an arrow its number may go
 
 
 def plot_graph(
@@ -45,8 +47,8 @@ def plot_graph(
 
     moves = matrix * (1 - np.eye(count))
     shown = (moves > 0) & ((moves >= min_prob) | (moves == moves.max(1, keepdims=True)))
-    smallest = np.sort(moves[shown])[-_LABELLED:][:1]
-    for i, j in np.argwhere(shown).tolist():
+    taken = np.zeros((0, 2))
+    for i, j in sorted(np.argwhere(shown).tolist(), key=lambda move: -moves[tuple(move)]):
         weight = np.sqrt(moves[i, j] / moves.max())
         step = places[j] - places[i]
         # All arrows bow by the same distance, so that long ones stay clear of other nodes.
@@ -57,13 +59,16 @@ def plot_graph(
             linewidth=0.4 + 2.6 * weight, color=colours[i],
         )  # fmt: skip
         panel.add_patch(arrow)
-        if moves[i, j] >= smallest:
-            # Off the middle, where arrows between opposite nodes would cross.
-            t = 0.5 if (i - j) % count in (1, count - 1) else 0.36
-            place = places[i] + t * step + 2 * t * (1 - t) * bend * np.array([-step[1], step[0]])
-            box = {"facecolor": "white", "edgecolor": "none", "pad": 1}
+        # The likeliest moves choose first where their number goes; one with no room has none.
+        t = _ALONG[:, None]
+        spots = places[i] + t * step + 2 * t * (1 - t) * bend * np.array([-step[1], step[0]])
+        clear = (abs(spots[:, None] - taken) > _LABEL_SIZE).any(-1).all(-1)
+        clear &= np.linalg.norm(spots[:, None] - places, axis=-1).min(-1) > radius + 0.14
+        for spot in spots[clear][: int(len(taken) < _LABELLED)]:
+            taken = np.vstack([taken, spot])
+            box = {"boxstyle": "round,pad=0.2", "facecolor": "white", "edgecolor": colours[i]}
             panel.text(
-                *place, _number(moves[i, j]), ha="center", va="center", size="small", bbox=box
+                *spot, _number(moves[i, j]), ha="center", va="center", size="small", bbox=box
             )
     margin = radius + 0.2
     low, high = places.min(0) - margin, places.max(0) + margin

@@ -74,6 +74,11 @@ def legend(ax: Any, handles: Sequence, labels: Sequence[str], **options: Any) ->
         entry.set_text(label)
 
 
+def points(estimator: str) -> dict[str, Any]:
+    """How to draw an estimator's values with no line between them."""
+    return ESTIMATORS[estimator] | {"linestyle": "", "color": INK, "markersize": 4.5}
+
+
 def swatches(colours: Iterable) -> list:
     from matplotlib.patches import Patch
 

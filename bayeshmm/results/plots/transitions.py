@@ -50,9 +50,8 @@ def plot_transitions(
         else:
             _curve(cell, values, draws[..., i, j], colours[j], levels)
             for name, curve in own.items():
-                cell.plot(
-                    np.arange(len(curve)) if _are_levels(values) else values, curve, **_line(name)
-                )
+                x = np.arange(len(curve)) if _are_levels(values) else values
+                cell.plot(x, curve, **_mark(name, values))
             style.few_ticks(cell.yaxis)
             cell.set_xlabel(style.text(covariate) if i == count - 1 else "")
         cell.tick_params(labelsize="x-small" if count > 4 else "small")
@@ -60,7 +59,7 @@ def plot_transitions(
         cell.set_ylabel(f"from {labels[i]}" * (j == 0))
     if marks:
         corner = grid[0, -1]
-        handles = [corner.plot([], [], **_line(name))[0] for name in marks]
+        handles = [corner.plot([], [], **_mark(name, values))[0] for name in marks]
         names = [style.ESTIMATORS[name]["label"] for name in marks]
         style.legend(corner, handles, names, loc="upper left", bbox_to_anchor=(1, 1))
     return ax
@@ -133,7 +132,9 @@ def _aligned(name: str, other: Any, fit: Any) -> Any:
     return other.aligned_to(fit)
 
 
-def _line(name: str) -> dict[str, Any]:
+def _mark(name: str, values: np.ndarray | None = None) -> dict[str, Any]:
+    if values is not None and _are_levels(values):
+        return style.points(name)
     return {"color": style.INK, "linestyle": style.ESTIMATORS[name]["linestyle"], "linewidth": 1.3}
 
 
@@ -164,7 +165,7 @@ def _distribution(ax: Any, draws: np.ndarray, marks: dict, colour: Any, levels: 
     ax.set_yticks([])
     ax.spines["left"].set_visible(False)
     for name, value in marks.items():
-        ax.axvline(value, **_line(name), zorder=3, clip_on=False)
+        ax.axvline(value, **_mark(name), zorder=3, clip_on=False)
     low, high = np.quantile(draws, [0.001, 0.999])
     if high - low < 1e-9:
         ax.barh(0, [1, draws.mean()], color=["#eeeeee", colour])
