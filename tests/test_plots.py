@@ -14,6 +14,8 @@ from scipy import stats
 from scipy.special import expit
 
 import bayeshmm as bh
+from bayeshmm.data import as_table
+from bayeshmm.model.precision import double
 from bayeshmm.results.plots.style import PALETTE
 
 rng = np.random.default_rng(0)
@@ -228,8 +230,11 @@ def test_regression_densities_average_over_covariates_and_lags():
 def test_transitions_against_a_covariate():
     data = pd.DataFrame({"y": Y.to_numpy(), "$x": np.cos(np.arange(120)), "kind": ["a", "$b"] * 60})
     model = bh.HMM(2, {"y": bh.Gaussian()}, transitions=bh.LogitTransitions(["$x", "kind"]))
-    fit = model.sample_prior(data, num_samples=200)
-    coef = fit.draws["transition_coef"].values[0]
+    table = as_table(data)
+    joint = double(model.bind)(table)
+    coef = np.random.default_rng(0).normal(size=(200, 2, 2, 3)) * (1 - np.eye(2))[..., None]
+    draws = {name: np.broadcast_to(x, (200, *x.shape)) for name, x in joint.start.items()}
+    fit = bh.Fit(model, joint, joint.pack(draws | {"transition_coef": coef})[None], table)
     cell = fit.plot_transitions(at={"kind": "$b"}, prob=0.5)[0, 1]
     x, mean = cell.lines[0].get_data()
     assert (x[0], x[-1]) == (data["$x"].min(), data["$x"].max())
@@ -240,3 +245,13 @@ def test_transitions_against_a_covariate():
     ax = fit.plot_stationary("$x", at={"kind": "$b"})
     np.testing.assert_allclose(ax.lines[1].get_ydata(), (leaving / (leaving + back)).mean(0))
     assert {"a", "$b"} <= set(texts(fit.plot_stationary("kind")))
+
+
+def test_pooled_densities_average_over_the_groups():
+    data = bh.Data({"y": Y.fillna(0).to_numpy(), "who": ["p"] * 30 + ["q"] * 90}, sequence="who")
+    fit = bh.HMM(2, {"y": bh.Gaussian(bh.Pooled("who"), 1)}).with_params(
+        **CHAIN, y_loc=[0, 4], y_loc_spread=1, y_loc_by_group={"p": [0, 3], "q": [0, 5]}
+    )
+    x, y = lines(fit.plot_emissions(data), PALETTE[1])[0].get_data()
+    expected = stats.norm.pdf(x[:, None], np.repeat([3, 5], [30, 90])) @ fit.smooth(data)[1] / 120
+    np.testing.assert_allclose(y, expected, atol=0.03 * expected.max())

@@ -83,11 +83,16 @@ def test_a_posterior_comes_back_whole(posterior, tmp_path):
     np.testing.assert_equal(again.sample_stats, posterior.sample_stats)
 
 
-@pytest.mark.parametrize("method", ["fit_ml", "fit_map", "sample_prior"])
-def test_estimates_and_prior_draws_come_back_whole(method, tmp_path):
+@pytest.mark.parametrize("method", ["fit_ml", "fit_map"])
+def test_estimates_come_back_whole(method, tmp_path):
     fit = getattr(MODEL, method)(Y)
     again = reloaded(fit, tmp_path)
     assert again.title == fit.title and again.score() == fit.score()
+
+
+def test_prior_draws_are_not_filed_as_a_posterior(posterior, tmp_path):
+    reloaded(bh.Fit(MODEL, posterior.joint, posterior.packed[:1], posterior.table), tmp_path)
+    assert set(container.read(tmp_path / "fit.nc")) == {"prior", "observed_data", "bayeshmm"}
 
 
 def test_a_new_process_gives_identical_results(posterior, saved):
@@ -310,4 +315,41 @@ def test_known_coefficients(tmp_path):
     fit = model.with_params(initial=[1, 0], transition_coef=odds, y_coef=np.eye(2, 3), y_scale=1)
     reloaded(fit, tmp_path)
     pooled = bh.HMM(2, {"y": bh.Poisson(bh.Pooled("who"))}, initial=[1, 0])
-    reloaded(pooled.with_params(transition=np.eye(2), y_rate=[1, 2], y_rate_spread=0.5), tmp_path)
+    values = {"transition": np.eye(2), "y_rate": [1, 2], "y_rate_spread": 0.5}
+    reloaded(pooled.with_params(**values), tmp_path)
+    reloaded(pooled.with_params(**values, y_rate_by_group={"p": [1, 3], 7: [2, 4]}), tmp_path)
+
+
+def fingerprint(fit):
+    """What must come back from an old file. Only real fits are scored, since that compiles."""
+    found = {"model": repr(fit.model), "priors": fit.priors, "title": fit.title}
+    sums = {name: float(abs(draws).sum()) for name, draws in fit.draws.items()}
+    if isinstance(fit, bh.Posterior | bh.Estimate):
+        sums |= {"score": fit.score(), "summary": fit.summary().iloc[:, :2].to_numpy().sum()}
+        found["last row"] = str(fit.smooth().index[-1])
+    return found, sums
+
+
+@pytest.mark.parametrize("name", ["posterior", "estimate", "families", "covariates", "pooled"])
+def test_files_of_format_1_still_open(name):
+    path = ROOT / "tests" / "saved" / f"1_{name}.nc"
+    found, sums = fingerprint(bh.load(path))
+    expected, expected_sums = json.loads(path.with_suffix(".json").read_text())
+    assert found == expected and sums == pytest.approx(expected_sums, rel=1e-7)
+
+
+if __name__ == "__main__":
+    data, (covariates, pooled, _) = covariate_models()
+    emissions, frame = everything()
+    fits = {
+        "posterior": MODEL.fit_bayes(Y, sampler="gibbs", num_chains=2, num_samples=400),
+        "estimate": MODEL.fit_ml(Y),
+        "families": unfitted(bh.HMM(2, emissions), frame[:40]),
+        "covariates": unfitted(covariates, data),
+        "pooled": unfitted(pooled, data),
+    }
+    for name, fit in fits.items():
+        path = ROOT / "tests" / "saved" / f"{container.VERSION}_{name}.nc"
+        if not path.exists():
+            fit.save(path)
+            path.with_suffix(".json").write_text(json.dumps(fingerprint(fit), indent=1) + "\n")

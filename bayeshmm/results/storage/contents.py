@@ -66,7 +66,7 @@ def restore(groups: dict[str, "xr.Dataset"], classes: dict[Name, type]) -> Any:
     model, parameters, record = saved["model"], saved["parameters"], saved["record"]
     draws = {name: groups[p["place"][0]][p["place"][1]].values for name, p in parameters.items()}
 
-    known = {name: values[0, 0] for name, values in draws.items()} if table is None else None
+    known = _known(draws, parameters) if table is None else None
     joint = model.bind(table, known, priors=record.get("method") != "ml")
     if {p.name: dict(p.axes) for p in joint.parameters} != {
         name: parameter["axes"] for name, parameter in parameters.items()
@@ -86,6 +86,15 @@ def restore(groups: dict[str, "xr.Dataset"], classes: dict[Name, type]) -> Any:
         by_name = record["mixing"].items()
         record["mixing"] = Mixing(**{key: joint.pack(x)[joint.varies] for key, x in by_name})
     return reader.kind(*saved["class"])(model, joint, packed, table, **record)
+
+
+def _known(draws: dict[str, np.ndarray], parameters: dict[str, Any]) -> dict[str, Any]:
+    """The one draw as `with_params` takes it, where groups' values go under their names."""
+    values = {name: array[0, 0] for name, array in draws.items()}
+    for name in filter(lambda name: name.endswith("_by_group"), values):
+        groups = next(iter(parameters[name]["axes"].values()))
+        values[name] = dict(zip(groups, values[name], strict=True))
+    return values
 
 
 def _record(fit: Fitted) -> dict[str, Any]:
