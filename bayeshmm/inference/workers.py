@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
 from typing import Any, Self, TypeVar
 
+import jax
+
 from bayeshmm.model.precision import double
 
 # A task calls this between pieces of work, with the amount done. It raises if the fit has stopped.
@@ -54,6 +56,7 @@ class Workers:
         """`task(item, tick)` for each item, in order. Each is expected to tick `work` in all."""
         items = list(items)
         done = [0.0] * len(items)
+        device = jax.config.jax_default_device  # a setting of this thread
 
         def submit(i: int) -> Future:
             def tick(amount: float) -> None:
@@ -62,8 +65,8 @@ class Workers:
                     raise CancelledError
 
             if self._executor is None:
-                return self._threads.submit(_run, task, items[i], tick)
-            return self._executor.submit(_run, task, items[i], no_tick)
+                return self._threads.submit(_run, task, items[i], tick, device)
+            return self._executor.submit(_run, task, items[i], no_tick, None)
 
         futures = [submit(i) for i in range(len(items))]
         try:
@@ -90,8 +93,9 @@ class Workers:
 
 
 @double
-def _run(task: Callable[[Any, Tick], T], item: Any, tick: Tick) -> T:
-    return task(item, tick)
+def _run(task: Callable[[Any, Tick], T], item: Any, tick: Tick, device: Any) -> T:
+    with jax.default_device(device):
+        return task(item, tick)
 
 
 def _finishes_soon(future: Future) -> bool:

@@ -80,7 +80,7 @@ def _filter(steps: Array, before: Array) -> tuple[Array, Array, Array]:
     return log_increments, log_alpha - finite_or_zero(log_increments)[:, None], before
 
 
-def _messages(steps: Array, total: Total) -> tuple[Array, Array]:
+def _messages(steps: Array, total: Total, level: int = 0) -> tuple[Array, Array]:
     """For each of N matrices, the log weights (N, K) of all before it and of all after it."""
     count, size = steps.shape[:2]
     if count == 1:
@@ -89,7 +89,9 @@ def _messages(steps: Array, total: Total) -> tuple[Array, Array]:
     pairs = jnp.pad(steps, ((0, count % 2), (0, 0), (0, 0))).reshape(-1, 2, size, size)
     left, right = pairs[:, 0], pairs[:, 1]
     products = total(left[:, :, :, None] + right[:, None, :, :], 2)
-    before, after = _messages(_centred(products, (1, 2)), total)
+    # The lowest levels hold most of the data, and span too few steps to need centring.
+    products = _centred(products, (1, 2)) if level >= 2 else products
+    before, after = _messages(products, total, level + 1)
     before_right = _centred(total(before[:, :, None] + left, 1), (1,))
     after_left = _centred(total(right + after[:, None, :], 2), (1,))
     both = jnp.stack([before, before_right], 1), jnp.stack([after_left, after], 1)

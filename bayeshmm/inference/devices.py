@@ -1,0 +1,15 @@
+"""Where work runs on a machine with an accelerator."""
+
+from contextlib import AbstractContextManager, nullcontext
+
+import jax
+
+# States times steps. Below this, launching kernels takes longer than a CPU takes to do the work.
+_WORTH_LAUNCHING = 200_000
+
+
+def placed(work: int) -> AbstractContextManager:
+    """Keeps small work on the CPU, unless the user has chosen a device."""
+    if work >= _WORTH_LAUNCHING or jax.config.jax_default_device or jax.default_backend() == "cpu":
+        return nullcontext()
+    return jax.default_device("cpu")
