@@ -32,11 +32,12 @@ def scan(
     """`lax.scan` with `step(carry, t, x)`.
 
     Reading a row and stepping are calls of their own, which costs a few nanoseconds. A `lean` step
-    is known to need at most eight kernels, and is inlined.
+    is known to need at most eight kernels, and is inlined. The step must need all that it reads:
+    an index into an axis of length one does not count, and makes XLA 0.10 abort.
     """
     leaves = jax.tree.leaves(xs)
     length = len(leaves[0])
-    native = length >= _SHORTEST and all(x.size <= _WIDEST_ROW * length for x in leaves)
+    native = length >= _SHORTEST and all(0 < x.size <= _WIDEST_ROW * length for x in leaves)
 
     def call(function: Callable[..., Any], *arguments: Any, small: bool = False) -> Any:
         result = jax.jit(function)(*arguments)

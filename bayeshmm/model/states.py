@@ -119,6 +119,8 @@ def _zeros(terms: Any, size: int) -> Any:
 
 def _add_rows(slots: Array, terms: Any, size: int) -> Any:
     """A segment sum of (T, 1, ...) terms. On a CPU a loop is three times as fast as a scatter."""
+    if size == 1:
+        return jax.tree.map(lambda term: term.sum(0), terms)
     if on_accelerator() and size <= _DENSE:
         # Few slots make atomic additions queue, and their order would change the rounding.
         return Expected(slots[:, None] == jnp.arange(size), None, size).total(terms)
