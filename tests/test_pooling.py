@@ -6,6 +6,7 @@ import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
+import xarray as xr
 from enumeration import enumerate_paths
 from numpyro.infer.util import log_density
 from scipy import special, stats
@@ -161,7 +162,8 @@ def test_a_pooled_fit_is_saved_and_loaded(short, tmp_path):
     post.save(tmp_path / "fit.nc")
     loaded = bh.load(tmp_path / "fit.nc")
     assert loaded.draws.equals(post.draws) and loaded.score(rows) == post.score(rows)
-    assert MODEL.with_params(**post.params).params.equals(post.params)
+    # Given probabilities are renormalised, which can change their last digits.
+    xr.testing.assert_allclose(MODEL.with_params(**post.params).params, post.params, 1e-13, 0)
 
 
 @pytest.fixture(scope="module")
