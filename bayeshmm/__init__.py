@@ -57,6 +57,9 @@ _ON_DEMAND = {
     "distribution": ["HiddenMarkov"],
     "selection": ["select_states"],
     "loading": ["load"],
+    "hypotheses": ["Hypotheses"],
+    "network": ["BayesNet"],
+    "relatives": ["MarkovChain", "Mixture"],
 }
 
 
