@@ -1,7 +1,6 @@
 """Run the suites, print their tables and write them into docs/performance.md."""
 
 import argparse
-import re
 import warnings
 
 import jax
@@ -9,6 +8,7 @@ import jax
 import bayeshmm as bh
 from benchmarks import accelerator, estimation, processes, queries, sampling
 from benchmarks.harness import ROOT
+from benchmarks.tables import table, write_block
 
 SUITES = {
     suite.__name__: suite
@@ -28,23 +28,11 @@ SUITES = {
 }
 
 
-def table(rows: list[dict]) -> str:
-    columns = list(dict.fromkeys(column for row in rows for column in row))
-    lines = [columns, ["---"] * len(columns), *([row.get(c, "") for c in columns] for row in rows)]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
-
-
 def record(name: str, rows: list[dict]) -> None:
     """Replace this suite's table for this version of JAX, and leave the other versions' alone."""
-    page = ROOT / "docs" / "performance.md"
     version = jax.__version__.rpartition(".")[0]
-    label = f"<!-- {name} {version} -->"
-    block = f"{label}\nWith JAX {version}:\n\n{table(rows)}\n\n"
-    text, count = re.subn(
-        f"{label}.*?(?=<!--)", lambda _: block, page.read_text("utf-8"), flags=re.S
-    )
-    end = f"<!-- end {name} -->"
-    page.write_text(text if count else text.replace(end, block + end), "utf-8")
+    content = f"With JAX {version}:\n\n{table(rows)}"
+    write_block(ROOT / "docs" / "performance.md", name, f"{name} {version}", content)
 
 
 def main() -> None:
