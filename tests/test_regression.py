@@ -85,12 +85,11 @@ def test_one_state_is_the_glm(survey, response):
         y, family = rng.poisson(np.exp(predictor)), sm.families.Poisson()
     else:
         y, family = 1 * (rng.logistic(size=130) < predictor), sm.families.Binomial()
-    data = data.assign(y=y, year=data.year - 2005)
-    design = design - [0, 2005, 0, 0]
+    data = data.assign(y=y)
     fit = bh.HMM(1, {"y": bh.Regression(["year", "site"], response=response)}).fit_ml(data)
     peer = sm.GLM(y, design, family).fit()
     assert fit.log_likelihood == pytest.approx(peer.llf, abs=1e-7)
-    np.testing.assert_allclose(fit.summary()["estimate"], peer.params, atol=1e-4)
+    np.testing.assert_allclose(fit.summary()["estimate"], peer.params, rtol=1e-4)
     np.testing.assert_allclose(fit.summary()["se"], peer.bse, rtol=1e-3)
 
 
@@ -153,9 +152,19 @@ def test_gibbs_agrees_with_nuts_and_finds_the_truth(frame):
 def test_origins_and_units_do_not_matter(frame):
     moved = frame.assign(y=1e9 + 1000 * frame.y, x=1e9 + 100 * frame.x)
     fit, other = SWITCHING.fit_map(frame), SWITCHING.fit_map(moved)
-    other_coef = other.params["coef"].sortby(-other.params["coef"].sel(term="x"))
+    other_coef = other.params["coef"]
+    np.testing.assert_allclose(other.smooth(), fit.smooth(), atol=1e-4)
+    errors = [f.summary()["se"].filter(like="lag1") for f in (fit, other)]
+    np.testing.assert_allclose(*errors, rtol=0.01)
     np.testing.assert_allclose(other_coef[:, 1:] / [10, 1], fit.params["coef"][:, 1:], atol=1e-4)
     assert other.log_likelihood == pytest.approx(fit.log_likelihood - 339 * np.log(1000), abs=1e-3)
+
+
+def test_nuts_is_as_good_far_from_the_origin(frame):
+    moved = frame.assign(y=1e9 + 1000 * frame.y, x=2000 + frame.x)
+    gibbs = SWITCHING.fit_bayes(frame, sampler="gibbs").summary().filter(like="lag1", axis=0)
+    nuts = SWITCHING.fit_bayes(moved, sampler="nuts").summary().filter(like="lag1", axis=0)
+    assert (abs(nuts["mean"] - gibbs["mean"]) < 0.12 * gibbs["sd"]).all()
 
 
 def test_fixed_coefficients_and_a_prior_of_ones_own(frame):

@@ -114,7 +114,7 @@ def _moments(joint: Joint, params: Values) -> list[tuple[Array, Array]]:
     for channel in joint.channels:
         values = channel.by_state(params, joint.num_states)
         try:
-            both = channel.family.moments(values)
+            both = channel.family.typical_moments(values, channel.parameters)
         except NotImplementedError:
             first = next(iter(values.values()))
             both = first, jnp.zeros_like(first)

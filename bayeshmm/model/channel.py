@@ -207,7 +207,7 @@ def bind_channel(
     else:
         defaults = resolved.priors_for(observed)
         parameters = [slot.independent(defaults[name]) for name, slot in slots.items()]
-    return finished(parameters, conjugate)
+    return finished(resolved.with_spaces(parameters, observed), conjugate)
 
 
 def pooled_arguments(family: Family) -> dict[str, Pooled]:

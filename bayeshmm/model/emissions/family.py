@@ -12,7 +12,7 @@ from numpyro.distributions import Distribution, constraints
 from bayeshmm.data import Table
 from bayeshmm.model.conjugate import Conjugate
 from bayeshmm.model.emissions.scaling import Scale, scale_of
-from bayeshmm.model.parameter import Axes, Shared, Slot
+from bayeshmm.model.parameter import Axes, Parameter, Shared, Slot
 from bayeshmm.model.priors import Stored, show
 from bayeshmm.model.pytree import Array, Values
 from bayeshmm.model.spaces import bounds
@@ -139,7 +139,15 @@ class Family:
         distribution = self.distribution(**values)
         return distribution.mean, jnp.sqrt(distribution.variance)
 
+    def typical_moments(self, values: Values, parameters: tuple[Parameter, ...]) -> tuple:
+        """`moments` at typical covariates, which the bound `parameters` may know."""
+        return self.moments(values)
+
     # Fitting.
+
+    def with_spaces(self, parameters: list[Parameter], observed: Observed) -> list[Parameter]:
+        """The parameters, in coordinates of the family's own if those suit it better."""
+        return parameters
 
     def priors_for(self, observed: Observed) -> dict[str, Distribution]:
         """`default_priors`, with those of several columns side by side."""
