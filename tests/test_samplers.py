@@ -12,7 +12,9 @@ from scipy import stats
 from series import gaussian_series, markov_path, sticky
 
 import bayeshmm as bh
+from bayeshmm.inference.overrelaxation import CORRELATION, overrelaxed
 from bayeshmm.inference.splitmix import SPLITMIX
+from bayeshmm.model.conjugate import Dirichlet, Gamma
 
 both_samplers = pytest.mark.parametrize("sampler", ["gibbs", "nuts"])
 SCALE_MATRIX = np.array([[2.0, 0.5], [0.5, 1.0]])
@@ -159,3 +161,23 @@ def test_the_samplers_generator_is_splitmix64():
     with jax.enable_x64(True):
         bits = jax.random.bits(jax.random.key(1234567, impl=SPLITMIX), (3,), "uint64")
     assert bits.tolist() == [6457827717110365317, 3203168211198807973, 9817491932198370423]
+
+
+@pytest.mark.parametrize("correlation", [0, CORRELATION])
+def test_overrelaxation_keeps_the_distribution(correlation):
+    counts = np.array([0.05, 0.7, 3, 4, 30, 5000])
+    exact = stats.gamma(counts).rvs((20_000, 6), random_state=0)
+    totals = exact.sum(1, keepdims=True)
+    posteriors = [Gamma("rate", counts, np.ones(6), False), Dirichlet("probs", counts, False)]
+    with jax.enable_x64(True):
+        move = jax.jit(jax.vmap(overrelaxed, (0, None, 0, None)))
+        keys = jax.random.split(jax.random.key(0, impl=SPLITMIX), len(exact))
+        rates, probs = move(
+            keys, posteriors, [{"rate": exact}, {"probs": exact / totals}], correlation
+        )
+    for k, count in enumerate(counts):
+        assert stats.kstest(rates["rate"][:, k], stats.gamma(count).cdf).pvalue > 1e-3
+        share = stats.beta(count, counts.sum() - count)
+        assert stats.kstest(probs["probs"][:, k], share.cdf).pvalue > 1e-3
+    memory = np.corrcoef(exact[:, -1], rates["rate"][:, -1])[0, 1]
+    assert memory == pytest.approx(0.9 * correlation, abs=0.03)

@@ -1,8 +1,9 @@
 """ML, MAP and Bayes from start to finish: a specification and a table in, labelled values out."""
 
+import functools
 import itertools
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpyro.distributions import constraints
@@ -11,6 +12,7 @@ from bayeshmm.data import Table
 from bayeshmm.inference import gibbs, relabel
 from bayeshmm.inference.chains import seed_words
 from bayeshmm.inference.convergence import Mixing
+from bayeshmm.inference.devices import placed
 from bayeshmm.inference.optimum import Optimum
 from bayeshmm.inference.problem import Problem
 from bayeshmm.inference.queries import require_possible
@@ -24,6 +26,8 @@ from bayeshmm.model.parameter import checked
 from bayeshmm.model.pytree import Values
 from bayeshmm.model.spaces import Simplex
 from bayeshmm.model.specification import Specification
+
+T = TypeVar("T")
 
 
 class NoEstimateError(ValueError):
@@ -51,6 +55,18 @@ def require_count(name: str, value: Any, least: int = 1) -> int:
     return int(value)
 
 
+def _placed(function: Callable[..., T]) -> Callable[..., T]:
+    """Run a function of a model and a table on the device that suits their size."""
+
+    @functools.wraps(function)
+    def placed_function(model: Specification, table: Table, *args: Any, **options: Any) -> T:
+        with placed(table.num_steps * len(model.states)):
+            return function(model, table, *args, **options)
+
+    return placed_function
+
+
+@_placed
 def estimate(
     model: Specification,
     table: Table,
@@ -97,6 +113,7 @@ def estimate(
     return joint, best._replace(packed=relabel.in_order(joint, best.packed, order)), labelled
 
 
+@_placed
 def sample(
     model: Specification,
     table: Table,

@@ -7,10 +7,11 @@ import jax.numpy as jnp
 from jax import lax
 
 from bayeshmm.inference.chains import BLOCK, Sampler, key_of
+from bayeshmm.inference.overrelaxation import CORRELATION, overrelaxed
 from bayeshmm.inference.splitmix import SPLITMIX
 from bayeshmm.kernels import exact
 from bayeshmm.model.batch import Batch
-from bayeshmm.model.conjugate import draw_together, xlogy
+from bayeshmm.model.conjugate import xlogy
 from bayeshmm.model.joint import Joint
 from bayeshmm.model.pytree import Array, Values
 from bayeshmm.model.states import Drawn
@@ -26,7 +27,7 @@ def obstacles(joint: Joint) -> list[str]:
 
 
 def sweep(
-    joint: Joint, batch: Batch, params: Values, key: Array, weight: Array
+    joint: Joint, batch: Batch, params: Values, key: Array, weight: Array, correlation: Array
 ) -> tuple[Values, Array]:
     """New parameters, and the log-likelihood of the old ones."""
     path_key, draw_key, accept_key, *keys = jax.random.split(key, 3 + len(joint.parts))
@@ -38,7 +39,8 @@ def sweep(
         for part, inputs, key in work
     ]
     drawn = dict(params)
-    for (part, _, _), values in zip(work, draw_together(draw_key, posteriors), strict=True):
+    moved = overrelaxed(draw_key, posteriors, [x[0].own(params) for x in work], correlation)
+    for (part, _, _), values in zip(work, moved, strict=True):
         drawn |= part.prefixed(values)
     drawn = joint.complete(drawn)
     if joint.initial.is_stationary:
@@ -64,14 +66,15 @@ class Gibbs(Sampler):
         joint: Joint, batch: Batch, state: Array, words: Array, span: Array
     ) -> tuple[Array, Array]:
         begin, count, thin = span
+        # With every state known there is no memory to undo.
+        correlation = jnp.where((batch.real & (batch.known < 0)).any(), CORRELATION, 0)
 
         def step(i: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
             packed, rows = carry
             params = joint.unpack(packed)
-            weight = jnp.where(begin + i == 0, _DISPERSAL, 1)
-            drawn, log_likelihood = sweep(
-                joint, batch, params, key_of(words, begin + i, SPLITMIX), weight
-            )
+            key, is_first = key_of(words, begin + i, SPLITMIX), begin + i == 0
+            settings = jnp.where(is_first, _DISPERSAL, 1), jnp.where(is_first, 0, correlation)
+            drawn, log_likelihood = sweep(joint, batch, params, key, *settings)
             row = jnp.append(packed, log_likelihood + joint.log_prior(params))
             return joint.pack(drawn), lax.dynamic_update_index_in_dim(rows, row, i // thin, 0)
 

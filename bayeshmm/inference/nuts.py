@@ -14,6 +14,7 @@ from numpyro.infer.util import ParamInfo
 from bayeshmm.inference import ascent
 from bayeshmm.inference.chains import BLOCK, Chain, Sampler, key_of
 from bayeshmm.inference.modes import Mode
+from bayeshmm.inference.splitmix import SPLITMIX
 from bayeshmm.inference.workers import Workers
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.joint import Joint
@@ -59,7 +60,7 @@ class Nuts(Sampler):
 
         def step(i: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
             now, rows = carry
-            key, step_size = key_of(words, begin + i), jnp.exp(now.log_step)
+            key, step_size = key_of(words, begin + i, SPLITMIX), jnp.exp(now.log_step)
             moved = sample_kernel(
                 init_kernel(
                     ParamInfo(now.z, now.energy, now.gradient),

@@ -89,17 +89,19 @@ def ordering_keys(joint: Joint, params: Values, order_by: str | None) -> dict[st
         mean, sd = np.nan_to_num(mean), np.maximum(np.nan_to_num(sd), 1e-300)
         for d, column in enumerate(channel.columns[: mean.shape[1]]):
             keys[f"the mean of {column!r}"] = Key(mean[:, d], sd[:, d])
-            keys[f"the spread of {column!r}"] = Key(np.log(sd[:, d]), 0.5**0.5)
+            # In counts and symbols the spread says little that the mean does not.
+            if not channel.family.support.is_discrete:
+                keys[f"the spread of {column!r}"] = Key(np.log(sd[:, d]), 0.5**0.5)
     return keys
 
 
 def clearest(keys: dict[str, Key], occupancy: np.ndarray) -> str:
-    """The first key that tells the states apart, or failing that the one that comes closest."""
+    """The first key that tells the states apart, or nearly as well as any does."""
     scores = {
         name: np.minimum(key.gaps(occupancy, np.argsort(key.value)), 3).sum()
         for name, key in keys.items()
     }
-    return next(name for name, score in scores.items() if score >= max(scores.values()) - 1)
+    return next(name for name, score in scores.items() if score >= 0.6 * max(scores.values()))
 
 
 def sorting(symmetry: Symmetry, key: np.ndarray) -> np.ndarray:

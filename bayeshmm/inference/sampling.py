@@ -25,9 +25,9 @@ _GIBBS_WARMUP = 100
 _TARGETS = (0.8, 0.95, 0.99)  # acceptance rates for NUTS, each tried if the last diverged
 # One leapfrog step costs about this many Gibbs sweeps.
 _LEAPFROG = 1.5
-# Work is counted in states times steps. This much takes about ten seconds of one core.
-_BUDGET = 1e9
-_OVERHEAD = 2000  # the work that an iteration costs on no data at all
+# Work is states times steps. Sampling longer stops at this much, some 20 s of one core.
+_BUDGET = 2e9
+_OVERHEAD = 1000  # the work that an iteration costs on no data at all
 
 
 class Run(NamedTuple):
@@ -99,7 +99,7 @@ class Sampling:
     def _affordable(self, sweeps: float) -> int:
         """The most iterations a draw that the budget allows, if each costs `sweeps`."""
         total = self._work * sweeps * self.num_chains * self.num_samples
-        return int(np.clip(4 * _BUDGET / total, 2, 128))
+        return int(np.clip(_BUDGET / total, 2, 128))
 
     def _spread(self, starts: list) -> list:
         """A start and a random stream for each chain."""
@@ -172,11 +172,14 @@ class Sampling:
         draws = self.joint.unpack(self.joint.tidied(packed.reshape(-1, packed.shape[2])))
         pivot = self.joint.unpack(self.optima[0].packed)
         orders = relabel.alignment(self.joint, self.symmetry, draws, pivot)
-        return self.joint.pack(renamed(self.joint, draws, orders)).reshape(packed.shape)
+        # Again, since a family's own labels are matched within each state.
+        aligned = self.joint.tidied(self.joint.pack(renamed(self.joint, draws, orders)))
+        return aligned.reshape(packed.shape)
 
     def _needs_more(self, run: Run) -> bool:
         """Whether more iterations would help. They cannot make up for asking too few draws."""
         r_hat, bulk, tail = run.mixing
         total = self.num_chains * self.num_samples
-        scarce = np.minimum(bulk, tail) < 0.1 * total
-        return bool((scarce | ((r_hat > MAX_R_HAT) & (bulk < 0.5 * total) & (total >= 1000))).any())
+        ess = np.minimum(bulk, tail)
+        unsettled = (r_hat > MAX_R_HAT) & (ess < 0.75 * total) & (total >= 1000)
+        return bool(((ess < 0.1 * total) | unsettled).any())

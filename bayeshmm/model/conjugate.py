@@ -41,6 +41,13 @@ class Conjugate(ABC):
     def draw(self, log_gamma: Array, normal: Array) -> Values:
         """A draw, from the logs of standard gammas and from standard normals."""
 
+    def noise_at(self, values: Values, log_gamma: Array, normal: Array) -> tuple[Array, Array]:
+        """The noise from which `draw` gives `values`, with spare noise for what they leave open.
+
+        Gibbs uses it to overrelax. The default, all spare noise, makes its draws independent.
+        """
+        return log_gamma, normal
+
     @abstractmethod
     def log_density(self, values: Values) -> Array:
         """The log density that `mode` maximises, up to a constant."""
@@ -80,8 +87,10 @@ def joined_noise(posteriors: list[Conjugate]) -> tuple[Array, tuple[int, ...]]:
     return jnp.concatenate([jnp.ravel(s) for s in shapes]), (sum(map(math.prod, sizes)),)
 
 
-def draw_each(posteriors: list[Conjugate], log_gamma: Array, normal: Array) -> list[Values]:
-    """A draw from each, given the random numbers that `joined_noise` asked for."""
+def split_noise(
+    posteriors: list[Conjugate], log_gamma: Array, normal: Array
+) -> list[tuple[Array, Array]]:
+    """Each one's share of the random numbers that `joined_noise` asked for."""
     shapes, sizes = zip(*(posterior.noise() for posterior in posteriors), strict=True)
 
     def split(flat: Array, shapes: Any) -> list[Array]:
@@ -89,7 +98,12 @@ def draw_each(posteriors: list[Conjugate], log_gamma: Array, normal: Array) -> l
         return [piece.reshape(shape) for piece, shape in zip(pieces, shapes, strict=True)]
 
     gammas = split(log_gamma, [jnp.shape(shape) for shape in shapes])
-    noise = zip(gammas, split(normal, sizes), strict=True)
+    return list(zip(gammas, split(normal, sizes), strict=True))
+
+
+def draw_each(posteriors: list[Conjugate], log_gamma: Array, normal: Array) -> list[Values]:
+    """A draw from each, given those random numbers."""
+    noise = split_noise(posteriors, log_gamma, normal)
     return [posterior.draw(*own) for posterior, own in zip(posteriors, noise, strict=True)]
 
 
@@ -144,6 +158,12 @@ class Dirichlet(Conjugate):
         probs = jax.nn.softmax(jnp.where(allowed, log_gamma, -jnp.inf))
         # A draw too small for a float must not turn into a forbidden cell.
         return {self.name: jnp.where(allowed, jnp.maximum(probs, TINY), 0)}
+
+    def noise_at(self, values: Values, log_gamma: Array, normal: Array) -> tuple[Array, Array]:
+        # The gammas' sum is independent of the probabilities.
+        allowed = self.concentration > 0
+        total = jnp.where(allowed, jnp.exp(log_gamma), 0).sum(-1, keepdims=True)
+        return jnp.log(jnp.maximum(values[self.name] * total, TINY)), normal
 
     def log_density(self, values: Values) -> Array:
         power = jnp.where(self.concentration > 0, self.concentration - 1, 0)
@@ -202,6 +222,9 @@ class Beta(Conjugate):
         probs = self._first(self.cells.draw(log_gamma, normal))[self.cells.name]
         return {self.cells.name: jnp.minimum(probs, np.nextafter(1, 0))}
 
+    def noise_at(self, values: Values, log_gamma: Array, normal: Array) -> tuple[Array, Array]:
+        return self.cells.noise_at(self._both(values), log_gamma, normal)
+
     def log_density(self, values: Values) -> Array:
         return self.cells.log_density(self._both(values))
 
@@ -245,6 +268,9 @@ class Gamma(Conjugate):
 
     def draw(self, log_gamma: Array, normal: Array) -> Values:
         return {self.name: jnp.maximum(jnp.exp(log_gamma) / self.rate, TINY)}
+
+    def noise_at(self, values: Values, log_gamma: Array, normal: Array) -> tuple[Array, Array]:
+        return jnp.log(jnp.maximum(values[self.name] * self.rate, TINY)), normal
 
     def log_density(self, values: Values) -> Array:
         rate = values[self.name]

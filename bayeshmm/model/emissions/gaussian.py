@@ -90,6 +90,14 @@ class MeanAndVariance(Conjugate):
             draw["loc"] = self.loc + normal * draw.get("scale", self.sd) / jnp.sqrt(self.count)
         return draw
 
+    def noise_at(self, values: Values, log_gamma: Array, normal: Array) -> tuple[Array, Array]:
+        sd = self.sd if self.scale is None else values["scale"]
+        if self.scale is not None:
+            log_gamma = jnp.log(self.scale / sd**2)
+        if self.count is not None:
+            normal = (values["loc"] - self.loc) * jnp.sqrt(self.count) / sd
+        return log_gamma, normal
+
     def log_density(self, values: Values) -> Array:
         variance, total = values["scale"] ** 2, 0.0
         if self.loc is not None:

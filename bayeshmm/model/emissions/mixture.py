@@ -64,7 +64,7 @@ class GaussianMixture(Family):
     def resolve(self, table: Table | None, columns: Columns, values: Values) -> Self:
         def differs(name: str, array: Any) -> bool:
             axis = -1 if name == "probs" or len(columns) == 1 else -2
-            return np.ndim(array) >= -axis and bool(np.ptp(array, axis).any())
+            return np.ndim(array) >= -axis and bool(np.ptp(np.asarray(array), axis).any())
 
         told = [differs(n, x) for n, given in self.arguments.items() for x in _arrays(given)]
         return self.changed(width=len(columns), keep_order=any(told) or None)
