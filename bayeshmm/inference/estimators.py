@@ -16,7 +16,7 @@ from bayeshmm.inference.devices import placed
 from bayeshmm.inference.optimum import Optimum
 from bayeshmm.inference.problem import Problem
 from bayeshmm.inference.queries import require_possible
-from bayeshmm.inference.sampling import SAMPLERS, Run, Sampling
+from bayeshmm.inference.sampling import SAMPLERS, Run, Sampling, compile_ahead
 from bayeshmm.inference.search import Search, begin_at
 from bayeshmm.inference.symmetry import Symmetry, state_axes
 from bayeshmm.inference.workers import Workers
@@ -140,12 +140,14 @@ def sample(
             "Use sampler='nuts' or 'auto'."
         )
     batch = joint.read(table)
+    compiled = compile_ahead(joint, batch, sampler)
     symmetry, problem = Symmetry.of(joint, batch), Problem.of(joint, batch, "start")
     optima = Search(problem, symmetry, workers, 300, 1e-3, seed).run(None, None, margin=12)
     if not optima:
         require_possible(joint, batch, table, joint.pack(joint.start))
         optima = [begin_at(joint.pack(joint.start))]
     sampling = Sampling(joint, batch, symmetry, workers, optima, *sizes, num_warmup, seed)
+    compiled.result()
     run = sampling.run(sampler)
     draws = run.packed.reshape(-1, run.packed.shape[2])
     some = draws[np.linspace(0, len(draws) - 1, 15).astype(int)]

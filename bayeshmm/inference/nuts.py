@@ -87,6 +87,12 @@ class Nuts(Sampler):
         rows = jnp.zeros((BLOCK, len(joint.pack(joint.start)) + len(Nuts.stats)))
         return lax.fori_loop(jnp.int32(0), count * thin, step, (state, rows))
 
+    @staticmethod
+    def blank_state(size: int) -> State:
+        """A state of the right shapes, to compile with."""
+        vector, number = np.zeros(size), np.zeros(())
+        return State(vector, np.eye(size), vector, number, vector, number, number, np.zeros(5), {})
+
     def stat(self, rows: np.ndarray, name: str) -> np.ndarray:
         return rows[..., self.stats.index(name) - len(self.stats)]
 

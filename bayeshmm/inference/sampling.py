@@ -3,10 +3,12 @@
 Every choice here follows from the draws and never from a clock, so a seed fixes the result.
 """
 
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from bayeshmm.inference import gibbs, modes, relabel
@@ -19,6 +21,7 @@ from bayeshmm.inference.symmetry import Symmetry, renamed
 from bayeshmm.inference.workers import Workers
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.joint import Joint
+from bayeshmm.model.precision import double
 
 SAMPLERS = ("auto", "nuts", "gibbs")
 _GIBBS_WARMUP = 100
@@ -38,6 +41,28 @@ class Run(NamedTuple):
     stats: dict[str, np.ndarray]
     thin: int
     mixing: Mixing
+
+
+def compile_ahead(joint: Joint, batch: Batch, sampler: str) -> Future:
+    """Compile the sampler on a thread of its own, while the search for optima compiles and runs."""
+    device = jax.config.jax_default_device
+
+    @double
+    def run_no_draws() -> None:
+        kernel: type[Sampler] = Gibbs
+        state: Any = joint.pack(joint.start)
+        if sampler == "nuts" or gibbs.obstacles(joint):
+            if joint.pooled:
+                return  # Their chains' state takes its shape from a mode.
+            kernel, state = Nuts, Nuts.blank_state(joint.num_free)
+        with jax.default_device(device):
+            span = np.array([0, 0, 1], np.int32)
+            kernel.block(*jax.device_put((joint, batch)), state, seed_words(0), span)
+
+    threads = ThreadPoolExecutor(1)
+    future = threads.submit(run_no_draws)
+    threads.shutdown(wait=False)
+    return future
 
 
 @dataclass
