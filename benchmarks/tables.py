@@ -19,3 +19,10 @@ def write_block(page: Path, section: str, label: str, content: str) -> None:
     block = f"{start}\n{content}\n\n"
     text, count = re.subn(f"{re.escape(start)}.*?(?=<!--)", lambda _: block, text, flags=re.S)
     page.write_text(text if count else text.replace(end, block + end), "utf-8")
+
+
+def read_table(page: Path, label: str) -> list[dict]:
+    """The rows of the table that follows the comment `label`, as text."""
+    block = page.read_text("utf-8").partition(f"<!-- {label} -->")[2].partition("<!--")[0]
+    lines = [line[2:-2].split(" | ") for line in block.splitlines() if line.startswith("| ")]
+    return [dict(zip(lines[0], line, strict=True)) for line in lines[2:]]
