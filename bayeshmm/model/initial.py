@@ -32,7 +32,7 @@ class InitialPart(Part):
 
     @property
     def is_stationary(self) -> bool:
-        return isinstance(self.parameters[0], Stationary)
+        return any(isinstance(parameter, Stationary) for parameter in self.parameters)
 
 
 @pytree
@@ -49,17 +49,17 @@ class Stationary(Parameter):
         return "initial = stationary"
 
 
-def initial_slot(initial: Any, states: tuple) -> Slot:
-    """The checked `initial` argument of a model."""
+def initial_slot(initial: Any, states: tuple, name: str = "initial") -> Slot:
+    """The checked `initial` argument of a model, or a mixture's `weights`."""
     if isinstance(initial, str) and initial != "stationary":
         raise ValueError(
             "initial must be None, 'stationary', a NumPyro Dirichlet or probabilities, "
             f"got {initial!r}."
         )
     if isinstance(initial, dist.Distribution) and not isinstance(initial, dist.Dirichlet):
-        raise ValueError(f"A prior for initial must be a Dirichlet, got {type(initial).__name__}.")
+        raise ValueError(f"A prior for {name} must be a Dirichlet, got {type(initial).__name__}.")
     argument = None if isinstance(initial, str) else initial
-    return Slot.of("initial", (("state", states),), constraints.simplex, argument)
+    return Slot.of(name, (("state", states),), constraints.simplex, argument)
 
 
 def bind_initial(
@@ -73,13 +73,20 @@ def bind_initial(
         return InitialPart(
             (Stationary("initial", slot.axes, slot.full(1 / len(states))),), None, ""
         )
-    if "initial" in values:
-        given = checked("initial", values["initial"], slot.shape, slot.constraint)
-        return InitialPart((Parameter("initial", slot.axes, given),), None, "")
+    return InitialPart(*bind_probabilities(slot, values, priors), "")
+
+
+def bind_probabilities(
+    slot: Slot, values: Values, priors: bool
+) -> tuple[tuple[Parameter], Dirichlet | None]:
+    """A distribution over the states, with its prior unless it is fixed."""
+    if slot.name in values:
+        given = checked(slot.name, values[slot.name], slot.shape, slot.constraint)
+        return (Parameter(slot.name, slot.axes, given),), None
     if slot.fixed is not None:
-        return InitialPart((slot.independent(None),), None, "")
-    prior = dirichlet_for(slot, "initial", priors)
-    return InitialPart((slot.under_conjugate(*prior.typical()["initial"]),), prior, "")
+        return (slot.independent(None),), None
+    prior = dirichlet_for(slot, slot.name, priors)
+    return (slot.under_conjugate(*prior.typical()[slot.name]),), prior
 
 
 def dirichlet_for(slot: Slot, name: str, priors: bool = True) -> Dirichlet:

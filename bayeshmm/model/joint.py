@@ -11,7 +11,7 @@ import numpy as np
 import numpyro
 
 from bayeshmm.data import Table
-from bayeshmm.kernels import exact
+from bayeshmm.kernels import exact, independent
 from bayeshmm.kernels.trellis import Trellis
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.channel import Channel
@@ -182,7 +182,7 @@ class Joint:
     def chain(self, params: Values, batch: Batch) -> tuple[Array, Array]:
         """The initial probabilities, (K,) or (T, K), and transitions, (K, K) or (T, K, K)."""
         self._require_groups(params, batch)
-        initial = params["initial"]
+        initial = params["weights" if self.transitions.is_independent else "initial"]
         if self.initial.is_stationary and self.transitions.pooled:
             initial = self.transitions.stationary(params, batch.inputs[0])
         return initial, self.transitions.matrix(params, batch.inputs[0])
@@ -213,6 +213,9 @@ class Joint:
 
     def expect(self, trellis: Trellis) -> tuple[Expected, Array]:
         """The expected states given the data, and the log-likelihood."""
+        if self.transitions.is_independent:
+            smoothed, moves, log_likelihood = independent.smooth(trellis)
+            return Expected(smoothed, moves, self.num_states), log_likelihood
         result = exact.smooth_states(trellis)
         moves = trellis.transition * result.transition_gradient
         return Expected(result.smoothed, moves, self.num_states), result.log_increments.sum()

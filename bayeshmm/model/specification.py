@@ -8,15 +8,21 @@ from typing import Any, Self
 import numpy as np
 
 from bayeshmm.data import Table
-from bayeshmm.model.channel import bind_channel, pooled_arguments, prefix_of
+from bayeshmm.model.channel import Channel, bind_channel, pooled_arguments, prefix_of
 from bayeshmm.model.emissions.family import Family
-from bayeshmm.model.initial import bind_initial, describe_initial, initial_slot
+from bayeshmm.model.initial import InitialPart, bind_initial, describe_initial, initial_slot
 from bayeshmm.model.joint import Joint
 from bayeshmm.model.parameter import distinct_labels
 from bayeshmm.model.pytree import Values
-from bayeshmm.model.transitions import Transitions
+from bayeshmm.model.transitions import TransitionPart, Transitions
 
 MAX_STATES = 1000
+
+
+def require_few_states(states: tuple) -> tuple:
+    if len(states) > MAX_STATES:
+        raise ValueError(f"The limit is {MAX_STATES:,} states, got {len(states):,}.")
+    return states
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -31,9 +37,8 @@ class Specification:
     order_by: str | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "states", distinct_labels("states", self.states))
-        if len(self.states) > MAX_STATES:
-            raise ValueError(f"The limit is {MAX_STATES:,} states, got {len(self.states):,}.")
+        states = require_few_states(distinct_labels("states", self.states))
+        object.__setattr__(self, "states", states)
         if isinstance(self.emissions, Mapping):
             object.__setattr__(self, "emissions", dict(self.emissions))
         if isinstance(self.initial, list | np.ndarray):
@@ -95,17 +100,13 @@ class Specification:
         values = values or {}
         if table is None:
             self._require_all(values)
-        transitions = self.transitions.bind(self.states, table, values, priors)
-        initial = bind_initial(self.initial, self.states, transitions, values, priors)
+        transitions, initial = self._bind_chain(table, values, priors)
         others = (
             *self.transitions.columns,
             *self.group_columns,
             *(column for family in self.families.values() for column in family.covariates()),
         )
-        channels = tuple(
-            bind_channel(family, key, others, self.states, table, values, priors)
-            for key, family in self.families.items()
-        )
+        channels = self._bind_channels(others, table, values, priors)
         joint = Joint(self.states, transitions, initial, channels, np.array(True))
         for name in set(values) - set(joint.start):
             raise ValueError(f"There is no parameter {name!r}. The model has {list(joint.start)}.")
@@ -117,11 +118,29 @@ class Specification:
         families = {key: family.changed(**c.family.settings) for (key, family), c in channels}
         return replace(self, emissions=families.get(None, families))
 
-    def _require_all(self, values: Values) -> None:
-        needed = [*self.transitions.names] + ["initial"] * (
+    def _bind_chain(
+        self, table: Table | None, values: Values, priors: bool
+    ) -> tuple[TransitionPart, InitialPart]:
+        transitions = self.transitions.bind(self.states, table, values, priors)
+        return transitions, bind_initial(self.initial, self.states, transitions, values, priors)
+
+    def _bind_channels(
+        self, others: tuple, table: Table | None, values: Values, priors: bool
+    ) -> tuple[Channel, ...]:
+        return tuple(
+            bind_channel(family, key, others, self.states, table, values, priors)
+            for key, family in self.families.items()
+        )
+
+    def _chain_names(self) -> list[str]:
+        """The free parameters of the states' own distribution."""
+        return [*self.transitions.names] + ["initial"] * (
             not isinstance(self.initial, str)
             and initial_slot(self.initial, self.states).fixed is None
         )
+
+    def _require_all(self, values: Values) -> None:
+        needed = self._chain_names()
         for key, family in self.families.items():
             free = [name for name in family.parameters if name not in family.fixed]
             free += [f"{name}_spread" for name in pooled_arguments(family)]
@@ -130,17 +149,23 @@ class Specification:
             raise ValueError(f"Values are needed for {missing}; got {list(values)}.")
 
     def __repr__(self) -> str:
-        lines = [
-            f"{type(self).__name__} with {len(self.states)} states: "
-            + ", ".join(map(str, self.states)),
-            f"  initial: {describe_initial(self.initial, self.states)}",
-            f"  transitions: {self.transitions.describe(len(self.states))}",
+        names = ", ".join(map(str, self.states))
+        title = f"{type(self).__name__} with {len(self.states)} states: {names}"
+        return "\n  ".join([title, *self._describe_chain(), *self._describe_emissions()])
+
+    def _describe_chain(self) -> list[str]:
+        return [
+            f"initial: {describe_initial(self.initial, self.states)}",
+            f"transitions: {self.transitions.describe(len(self.states))}",
         ]
+
+    def _describe_emissions(self) -> list[str]:
+        lines = []
         for key, family in self.families.items():
             default = [name for name in family.parameters if name not in family.arguments]
             note = f"; default prior on {', '.join(default)}, scaled to the data"
             lines.append(
-                f"  emissions{'' if key is None else f' {key!r}'}: {family!r}"
+                f"emissions{'' if key is None else f' {key!r}'}: {family!r}"
                 + note * bool(default and "prior" not in family.arguments)
             )
-        return "\n".join(lines)
+        return lines

@@ -26,6 +26,9 @@ from bayeshmm.model.states import States
 class TransitionPart(Part):
     """One transition matrix for all steps, or one for each group."""
 
+    # Whether every row of the matrix is also the initial distribution, as in a mixture.
+    is_independent = False
+
     def read(self, table: Table) -> Any:
         return self.read_groups(table) or None
 

@@ -38,7 +38,13 @@ def lags_of(family: Family) -> int:
 
 def symbols_of(family: Family) -> tuple | None:
     """The labels that a categorical family's codes stand for."""
-    return family.categories if isinstance(family, Categorical) else None
+    return family.symbols if isinstance(family, Categorical) else None
+
+
+def codes_by_column(family: Family) -> list[np.ndarray]:
+    """For each column of a categorical family, the codes that it can hold."""
+    assert isinstance(family, Categorical)
+    return family.codes_by_column
 
 
 def is_angle(family: Family) -> bool:

@@ -53,7 +53,8 @@ class Matrices:
         columns: dict = given or {("at",): np.zeros(1)}
         inputs = fit.joint.transitions.read_at(as_table(columns))
         if inputs is None:
-            values = fit.joint.unpack(fit.flat)["transition"][:, None].repeat(count, 1)
+            values = fit.joint.transitions.matrix(fit.joint.unpack(fit.flat), None)
+            values = values[:, None].repeat(count, 1)
         else:
             values = np.asarray(_matrices(fit.joint, fit.flat, inputs, seed_words(0)))
         return cls(fit, values.reshape(shape), given, several)

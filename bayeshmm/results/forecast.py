@@ -194,9 +194,10 @@ def forecast(
         names = pd.Index(past.names, tupleize_cols=False).repeat(steps)
         index = pd.MultiIndex.from_arrays([names, index], names=["sequence", "step"])
     probs = {
-        c.columns[0]: pd.DataFrame(p.T[rows], index, pd.Index(labels, tupleize_cols=False))
-        for c, p in zip(fit.joint.channels, symbols, strict=True)
+        name: pd.DataFrame(p.T[rows], index, pd.Index(labels, tupleize_cols=False)).iloc[:, own]
+        for c, each in zip(fit.joint.channels, symbols, strict=True)
         if (labels := columns.symbols_of(c.family))
+        for name, p, own in zip(c.columns, each, columns.codes_by_column(c.family), strict=True)
     }
     states = pd.DataFrame(np.minimum(states[rows], 1), index, state_index(fit))
     samples = columns.by_column(fit.joint, values, 2)
@@ -253,13 +254,18 @@ def _ahead(joint: Joint, batch: Batch, params: Values, key: Array, plan: _Plan) 
 
 
 def _symbol_probs(channel: Channel, params: Values, observed: Observed, states: Array) -> Array:
-    """P(symbol at t), (symbols, T), if the channel is categorical."""
+    """P(symbol at t) in each column, (D, symbols, T), if the channel is categorical."""
     if (labels := columns.symbols_of(channel.family)) is None:
         return None
 
-    def of(code: Array) -> Array:
-        as_if = {"y": jnp.full_like(observed["y"], code), "seen": jnp.ones_like(observed["seen"])}
-        log_density = channel.log_density(params, observed | as_if, states.shape[1])
+    width = len(channel.columns)
+    others = {name: x for name, x in observed.items() if name != "cell"}
+
+    def of(number: Array) -> Array:
+        column, code = jnp.divmod(number, len(labels))
+        seen = jnp.broadcast_to(jnp.arange(width) == column, observed["seen"].shape)
+        as_if = {"y": jnp.full_like(observed["y"], code), "seen": seen}
+        log_density = channel.log_density(params, others | as_if, states.shape[1])
         return (states * jnp.exp(log_density)).sum(1)
 
-    return lax.map(of, jnp.arange(len(labels)))
+    return lax.map(of, jnp.arange(width * len(labels))).reshape(width, len(labels), -1)

@@ -1,8 +1,11 @@
 """Families over a finite set of outcomes."""
 
+import itertools
+import math
 from collections.abc import Hashable, Iterable
 from typing import Any, ClassVar, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
@@ -12,14 +15,17 @@ from numpyro.distributions import constraints
 from bayeshmm.data import Table
 from bayeshmm.kernels.trellis import safe_log
 from bayeshmm.model.conjugate import Beta, Dirichlet
-from bayeshmm.model.emissions.family import Columns, Family, Observed, require_one_column
+from bayeshmm.model.emissions.family import Columns, Family, Observed
 from bayeshmm.model.initial import dirichlet_for
 from bayeshmm.model.parameter import Axes, Slot, distinct_labels
 from bayeshmm.model.pytree import Array, Values
-from bayeshmm.model.states import States
+from bayeshmm.model.states import Drawn, States
 
 # Start values cluster on this many of the commonest symbols.
 _FEATURES = 32
+MAX_CELLS = 100_000  # in a joint table
+_MAX_MATCHES = 50_000_000  # rows times cells, where some rows are only partly seen
+_DECLARE = "Declare every symbol when you build the model: Categorical([...])."
 
 
 class Categorical(Family):
@@ -28,6 +34,8 @@ class Categorical(Family):
     Args:
         categories: The symbols, or their number for 0, 1, 2 and so on. By default those in the
             training data, or the declared categories of a categorical column.
+
+    Keyed by a tuple of columns it is their joint table, and each category is a tuple of labels.
     """
 
     parameters: ClassVar = {"probs": constraints.simplex}
@@ -46,8 +54,10 @@ class Categorical(Family):
     def cdf(self, y: Array, probs: Array) -> Array:
         return jnp.where(jnp.arange(probs.shape[-1]) <= y[..., None], probs, 0).sum(-1)
 
-    def resolve(self, table: Table | None, columns: Columns, values: Values) -> Self:
-        require_one_column(self, columns)
+    def resolve(self, table: Table | None, columns: Columns, values: Values) -> "Categorical":
+        if len(columns) > 1:
+            joint = JointCategorical(self.categories).changed(arguments=self.arguments)
+            return joint.resolve(table, columns, values)
         if self.categories is not None:
             return self
         if "probs" in values and table is None:
@@ -66,12 +76,11 @@ class Categorical(Family):
         return 1
 
     def read(self, table: Table, columns: Columns) -> Observed:
-        advice = "Declare every symbol when you build the model: Categorical([...])."
-        codes = table.codes(columns[0], self._labels, advice)
+        codes = table.codes(columns[0], self._labels, _DECLARE)
         return {"y": np.maximum(codes, 0), "seen": codes >= 0}
 
     def write(self, y: np.ndarray) -> Any:
-        return pd.Index(self._labels, tupleize_cols=False).to_numpy()[y.astype(int)]
+        return pd.Index(self.symbols, tupleize_cols=False).to_numpy()[y.astype(int)]
 
     def log_density(self, values: Values, observed: Observed) -> Array:
         log_probs, y = safe_log(values["probs"]), observed["y"]
@@ -101,9 +110,114 @@ class Categorical(Family):
         return np.where(seen[:, None], y[:, None] == commonest, np.nan)
 
     @property
+    def symbols(self) -> tuple:
+        """The labels that the codes in "y" stand for."""
+        return self._labels
+
+    @property
+    def codes_by_column(self) -> list[np.ndarray]:
+        return [np.arange(len(self._labels))]
+
+    @property
     def _labels(self) -> tuple:
         assert self.categories is not None
         return self.categories
+
+
+class JointCategorical(Categorical):
+    """What `Categorical` becomes on several columns: a probability for each tuple of labels.
+
+    "y" holds each column's code among `symbols`. Unless some row is only partly seen, "cell" holds
+    each row's position among the categories.
+    """
+
+    def resolve(self, table: Table | None, columns: Columns, values: Values) -> Self:
+        if self.categories is not None or table is None:
+            cells = self.categories or [None]
+            if all(isinstance(cell, tuple) and len(cell) == len(columns) for cell in cells):
+                return self
+            raise ValueError(
+                f"On the columns {list(columns)}, categories must list tuples of one label a "
+                "column, as from itertools.product."
+            )
+        levels = [table.categories.get(column) or table.levels(column) for column in columns]
+        if (size := math.prod(map(len, levels))) > MAX_CELLS:
+            raise ValueError(
+                f"The joint table of {list(columns)} has {size:,} cells, and the limit is "
+                f"{MAX_CELLS:,}. Give some columns channels of their own."
+            )
+        return self.changed(categories=tuple(itertools.product(*levels)))
+
+    def read(self, table: Table, columns: Columns) -> Observed:
+        cells, codes = self._cells, []
+        for column, used in zip(columns, self.codes_by_column, strict=True):
+            own = table.codes(column, [self.symbols[i] for i in used], _DECLARE)
+            codes.append(np.append(used, -1)[own])
+        y = np.stack(codes, -1)
+        seen, index = y >= 0, pd.MultiIndex.from_arrays(cells.T)
+        cell = index.get_indexer(pd.MultiIndex.from_arrays(codes))
+        for step in np.flatnonzero(seen.all(1) & (cell < 0))[:1]:
+            labels = tuple(self.symbols[code] for code in y[step])
+            raise ValueError(f"{table.where(int(step))}: unknown combination {labels}. {_DECLARE}")
+        observed = {"y": np.maximum(y, 0).astype(np.int32), "seen": seen}
+        if (seen.any(1) == seen.all(1)).all():
+            return observed | {"cell": np.maximum(cell, 0).astype(np.int32)}
+        if len(y) * len(cells) > _MAX_MATCHES:
+            raise ValueError(
+                f"Some rows have only part of {list(columns)}. Rows times cells may then be at "
+                f"most {_MAX_MATCHES:,}, got {len(y) * len(cells):,}. Drop those rows."
+            )
+        return observed
+
+    def log_density(self, values: Values, observed: Observed) -> Array:
+        whole = {"y": observed.get("cell"), "seen": observed["seen"].any(-1)}
+        if "cell" in observed:
+            return super().log_density(values, whole)
+        return self.over_seen(safe_log(self._matches(observed) @ values["probs"].T), whole)
+
+    def cdf_bounds(self, values: Values, observed: Observed) -> tuple[Array, Array]:
+        """Of each column by itself."""
+        y, probs = observed["y"][:, None], values["probs"]
+        return probs @ (1.0 * (self._cells < y)), probs @ (1.0 * (self._cells <= y))
+
+    def sample(self, key: Array, values: Values, observed: Observed) -> Array:
+        return jnp.asarray(self._cells)[super().sample(key, values, observed)]
+
+    def statistics(self, values: Values, observed: Observed, states: States) -> Array:
+        whole = {"y": observed.get("cell"), "seen": observed["seen"].any(-1)}
+        if "cell" in observed:
+            return super().statistics(values, whole, states)
+        weights = states.of(values["probs"]) * self._matches(observed)[:, None]
+        if isinstance(states, Drawn):
+            cell = jax.random.categorical(states.key, safe_log(weights[:, 0])).astype(jnp.int32)
+            return super().statistics(values, whole | {"y": cell}, states)
+        total = weights.sum(-1, keepdims=True)
+        return states.total(
+            jnp.where(whole["seen"][:, None, None] & (total > 0), weights / total, 0)
+        )
+
+    def features(self, observed: Observed) -> np.ndarray:
+        columns = zip(observed["y"].T, observed["seen"].T, strict=True)
+        return np.hstack([Categorical.features(self, {"y": y, "seen": x}) for y, x in columns])
+
+    @property
+    def symbols(self) -> tuple:
+        return tuple(dict.fromkeys(itertools.chain(*zip(*self._labels, strict=True))))
+
+    @property
+    def codes_by_column(self) -> list[np.ndarray]:
+        return [np.array(list(dict.fromkeys(codes))) for codes in self._cells.T]
+
+    @property
+    def _cells(self) -> np.ndarray:
+        """Each category's codes, (cells, D)."""
+        code = {symbol: i for i, symbol in enumerate(self.symbols)}
+        return np.array([[code[label] for label in cell] for cell in self._labels], np.int32)
+
+    def _matches(self, observed: Observed) -> Array:
+        """1 where a cell agrees with all that was seen of a row, (T, cells)."""
+        agrees = (observed["y"][:, None] == self._cells) | ~observed["seen"][:, None]
+        return 1.0 * agrees.all(-1)
 
 
 class Bernoulli(Family):

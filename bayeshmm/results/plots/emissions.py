@@ -7,6 +7,7 @@ import numpy as np
 from bayeshmm.model.precision import double
 from bayeshmm.results.base import Fitted
 from bayeshmm.results.blocks import spread_draws
+from bayeshmm.results.columns import codes_by_column
 from bayeshmm.results.decoding import smooth
 from bayeshmm.results.labels import interval_names
 from bayeshmm.results.plots import marginals, style, timeline
@@ -50,6 +51,9 @@ def plot_emissions(
         edges, x = _bins(y[~zeros], discrete, symbols)
         heights = np.histogram(y[~zeros], edges)[0] / len(y) / np.diff(edges)
         given = draws, table, weights
+        if symbols is not None:
+            x = np.sort(codes_by_column(channel.family)[index])
+            symbols, heights = tuple(symbols[code] for code in x), heights[x]
         if discrete and symbols is None and _bounded_by_others(channel, table):
             x, curves = (
                 (edges[1:] + edges[:-1]) / 2,
@@ -58,6 +62,7 @@ def plot_emissions(
         else:
             curves = marginals.densities(channel, channel.find(table)[index], x, *given)
         curves = curves * weights.sum(0) / len(y)
+        x = x if symbols is None else np.arange(len(symbols))
 
         bars = discrete and len(x) == len(heights) and edges[1] - edges[0] == 1
         if bars:

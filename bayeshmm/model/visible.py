@@ -1,0 +1,28 @@
+"""The channel of a Markov chain, which shows the state itself."""
+
+from dataclasses import fields
+
+import jax.numpy as jnp
+import numpy as np
+
+from bayeshmm.model.channel import Channel
+from bayeshmm.model.parameter import Parameter
+from bayeshmm.model.pytree import Values, pytree
+
+
+@pytree
+class Visible(Channel):
+    """A categorical channel with no parameters, whose symbol is the state."""
+
+    @classmethod
+    def of(cls, channel: Channel) -> "Visible":
+        return cls(**{f.name: getattr(channel, f.name) for f in fields(cls)} | {"parameters": ()})
+
+    def by_state(self, params: Values, num_states: int) -> Values:
+        return {"probs": jnp.eye(num_states)}
+
+    def constants(self) -> list[tuple[Parameter, np.ndarray]]:
+        # Each state shows its own symbol, so no two may be swapped.
+        ((_, states),) = self.family.axes("probs", self.columns)
+        symbols = np.arange(len(states))
+        return [(Parameter("symbol", (("state", states),), symbols), symbols)]
