@@ -106,7 +106,7 @@ class Case:
         prefixes = {"": ""} | {c.name: "_".join(c.columns) + "_" for c in self.channels}
         draws, columns = posterior.draws, {}
         values: dict[str, Values] = {part: {} for part in truth}
-        for part, name in ((part, name) for part in truth for name in truth[part]):
+        for part, name in [(each, name) for each in truth for name in truth[each]]:
             drawn = draws[prefixes[part] + name]
             both = np.concatenate([truth[part][name][None], drawn.values[0]])
             values[part][name] = both
