@@ -2,11 +2,15 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test lint benchmark calibrate
 
 demo: $(VENV)/.examples
 	$(BIN)/python models/gdp_volatility.py
 
+# The test processes share what they compile, which is most of their work.
+test: export JAX_COMPILATION_CACHE_DIR ?= $(abspath $(VENV))/jax-cache
+test: export JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS ?= 0.1
+test: export OPENBLAS_NUM_THREADS ?= 1
 test: $(VENV)/.dev
 	$(BIN)/python -m pytest -n 2 --dist loadfile
 
@@ -17,6 +21,9 @@ lint: $(VENV)/.dev
 
 benchmark: $(VENV)/.benchmarks
 	$(BIN)/python -m benchmarks
+
+calibrate: $(VENV)/.dev
+	$(BIN)/python -m validation calibrate
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
