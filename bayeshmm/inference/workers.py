@@ -34,8 +34,8 @@ class Workers:
     """
 
     def __init__(self, progress: bool = True, executor: Executor | None = None) -> None:
-        self._executor = executor
-        self._shown = progress and (sys.stderr.isatty() or "ipykernel" in sys.modules)
+        self._executor = None if executor is None else _usable(executor)
+        self._shown = progress and _is_watched(sys.stderr)
         self._began = time.monotonic()
         self._stopped = threading.Event()
         self._threads = ThreadPoolExecutor(num_cores())
@@ -90,6 +90,28 @@ class Workers:
             self._bar = tqdm(total=1, desc=label, bar_format=layout, leave=False)
         self._bar.n = fraction
         self._bar.set_description_str(label)
+
+
+def _is_watched(stream: Any) -> bool:
+    """Whether this is a terminal or a notebook. A program with no console has no stream."""
+    return stream is not None and (
+        type(stream).__module__.startswith("ipykernel") or stream.isatty()
+    )
+
+
+def _usable(executor: Executor) -> Executor:
+    if isinstance(executor, type) or not hasattr(executor, "submit"):
+        raise ValueError(
+            "executor must be a concurrent.futures.Executor, such as a ProcessPoolExecutor or "
+            f"Dask's client.get_executor(); got {executor!r}."
+        )
+    context = getattr(executor, "_mp_context", None)
+    if context is not None and context.get_start_method() == "fork":
+        raise ValueError(
+            "This executor starts its processes by fork, and JAX hangs in a forked process. Use "
+            "ProcessPoolExecutor(mp_context=multiprocessing.get_context('spawn'))."
+        )
+    return executor
 
 
 @double
