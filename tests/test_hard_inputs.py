@@ -40,6 +40,32 @@ def test_a_point_far_from_every_state():
     assert_allclose(gradient[1], [1, 0])
 
 
+def test_a_point_far_from_every_state_in_other_queries():
+    y = [0.1, 100.0, 2.0]
+    stream = KNOWN.stream()
+    assert_allclose([stream.update(value) for value in y], KNOWN.filter(y), atol=1e-12)
+    assert (KNOWN.sample_states(y).loc[1] == 0).all()
+    assert KNOWN.switch_probability(y)[2] == pytest.approx(KNOWN.smooth(y).loc[2, 1])
+    assert np.isfinite(KNOWN.residuals(y)).all(axis=None)
+    assert_allclose(KNOWN.forecast(1, given=y[:2]).states, [[0.8, 0.2]])
+
+
+def test_left_to_right_with_early_data_that_point_the_wrong_way():
+    chain = {"initial": [0.5, 0.5], "transition": [[0.9, 0.1], [0, 1]]}
+    fit = TWO.with_params(**chain, loc=[0, 30], scale=1)
+    # State 0 falls to exp(-900), below any float, and is the only explanation of what follows.
+    y = np.array([30.0, 30, 0, 0, 0, 0])
+    truth = enumerate_paths(*chain.values(), stats.norm.logpdf(y[:, None], [0, 30]))
+    assert fit.score(y) == pytest.approx(truth.log_likelihood)
+    assert fit.score(y[2:], given=y[:2]) == pytest.approx(fit.score(y) - fit.score(y[:2]))
+    assert_allclose(fit.smooth(y), truth.smoothed, atol=1e-12)
+    assert not fit.decode(y).any() and not fit.sample_states(y).any(axis=None)
+    assert_allclose(fit.switch_probability(y), 0, atol=1e-12)
+    stream = fit.stream(y[:2])
+    assert_allclose([stream.update(value) for value in y[2:]][-1], [1, 0], atol=1e-12)
+    assert_allclose(fit.forecast(1, given=y).states, [[0.9, 0.1]])
+
+
 def test_narrow_channels_with_a_large_positive_log_density():
     y = 1e-9 * np.random.default_rng(0).normal(size=(90, 6)) + PATH[:90, None]
     fit = TWO.fit_ml(y)
@@ -75,7 +101,8 @@ def test_an_absorbing_state_with_the_emissions_of_another():
         initial=[1, 0, 0], transition=transition, loc=[0, 3, 0], scale=1
     )
     y = np.append(Y[:100], np.zeros(30))
-    for path in (fit.decode(y).to_numpy(), fit.simulate(130)["state"].to_numpy()):
+    drawn = fit.sample_states(y).to_numpy()
+    for path in (fit.decode(y).to_numpy(), fit.simulate(130)["state"].to_numpy(), drawn):
         assert (transition[path[:-1], path[1:]] > 0).all()
 
 
@@ -86,9 +113,15 @@ def test_a_sequence_that_the_model_cannot_produce():
     frame = pd.DataFrame({"y": list("abbaba"), "who": list("AAABBB")})
     data = bh.Data(frame, sequence="who")
     assert fit.score(data) == -np.inf
-    for call in (fit.filter, fit.predict, fit.smooth, fit.decode, model.fit_ml, model.fit_bayes):
+    calls = [fit.filter, fit.predict, fit.smooth, fit.decode, fit.segments, fit.sample_states]
+    calls += [fit.switch_probability, fit.residuals, lambda data: fit.forecast(1, given=data)]
+    for call in (*calls, model.fit_ml, model.fit_map, model.fit_bayes):
         with pytest.raises(ValueError, match="sequence 'B', row 5"):
             call(data)
+    stream = fit.stream(list("ab"))
+    with pytest.raises(ValueError, match="cannot produce"):
+        stream.update("a")
+    assert_array_equal(stream.update("b"), [0, 1])
 
 
 @pytest.mark.parametrize("method", ["ml", "map", "bayes"])
@@ -214,6 +247,27 @@ def test_nothing_is_coerced(family, data, words):
         bh.HMM(2, family).fit_ml(data)
 
 
+@pytest.mark.parametrize("data, words", [(["1,5"], "1,5"), ([np.inf], "inf"), ([], "empty")])
+def test_every_call_checks_its_data(data, words):
+    calls = [KNOWN.score, KNOWN.filter, KNOWN.predict, KNOWN.smooth, KNOWN.decode, KNOWN.segments]
+    calls += [KNOWN.sample_states, KNOWN.switch_probability, KNOWN.residuals, KNOWN.stream]
+    calls += [KNOWN.predictive_check, KNOWN.plot_states, KNOWN.plot_emissions, KNOWN.plot_residuals]
+    calls += [TWO.fit_map, TWO.fit_bayes, TWO.sample_prior, TWO.numpyro_model]
+    calls += [TWO.compare_estimators, lambda data: bh.select_states(TWO, data)]
+    calls += [lambda data: KNOWN.forecast(1, given=data), lambda data: KNOWN.score(Y, given=data)]
+    for call in calls:
+        with pytest.raises(ValueError, match=words):
+            call(data * 10)
+
+
+def test_an_exact_zero_under_a_gamma():
+    model, frame = bh.HMM(2, bh.Gamma()), pd.DataFrame({"step": [1.5, 0, 2]}, list("abc"))
+    fit = model.with_params(**CHAIN, mean=[1, 2], sd=1)
+    for call in (model.fit_ml, model.fit_map, model.fit_bayes, fit.score, fit.smooth):
+        with pytest.raises(ValueError, match=r"column 'step', row 'b'.*ZeroInflated"):
+            call(frame)
+
+
 def test_ragged_and_interleaved_sequences():
     rng = np.random.default_rng(0)
     pieces = [rng.normal(1, 1.5, length) for length in (1, 3, 5000)]
@@ -223,7 +277,7 @@ def test_ragged_and_interleaved_sequences():
         frame.loc[who == number, "y"] = piece
     data = bh.Data(frame, sequence="who")
     assert KNOWN.score(data) == pytest.approx(sum(map(KNOWN.score, pieces)))
-    for query in (KNOWN.smooth, KNOWN.decode):
+    for query in (KNOWN.smooth, KNOWN.decode, KNOWN.filter):
         result = query(data)
         assert result.index.equals(frame.index)
         for number, piece in enumerate(pieces):
@@ -257,6 +311,11 @@ def test_a_known_state_that_contradicts_its_emission():
     assert (
         KNOWN.filter(data).loc[1, 1] == KNOWN.smooth(data).loc[1, 1] == KNOWN.decode(data)[1] == 1
     )
+    assert (KNOWN.sample_states(data).loc[1] == 1).all()
+    assert KNOWN.switch_probability(data)[2] == pytest.approx(KNOWN.smooth(data).loc[2, 0])
+    past = bh.Data([0.0, -50], known_states=[None, 1])
+    assert_allclose(KNOWN.forecast(1, given=past).states, [[0.4, 0.6]])
+    assert_allclose(KNOWN.predict([0.0], given=past), [[0.4, 0.6]])
     terms = log_emission([0, -50, 0])
     terms[1, 0] = -np.inf
     assert KNOWN.score(data) == pytest.approx(
@@ -295,6 +354,13 @@ def test_a_move_that_never_occurs():
     assert summary.loc["transition[1, 0]", "note"] == "boundary"
     assert summary.loc["transition[0, 1]", "se"] == pytest.approx(1 / 150, rel=0.05)
     assert np.isfinite(summary["se"]).all()
+
+
+@pytest.mark.parametrize("method", ["fit_ml", "fit_map"])
+def test_the_iteration_cap(method):
+    with pytest.warns(bh.FitWarning, match="did not converge within max_iter=2"):
+        fit = getattr(TWO, method)(Y, max_iter=2)
+    assert not fit.converged and getattr(TWO, method)(Y, init=fit).converged
 
 
 def test_new_data_of_similar_length_compile_nothing():
