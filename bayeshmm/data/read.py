@@ -11,6 +11,7 @@ import pandas as pd
 
 from . import column
 from .column import show, show_all
+from .grid import MAX_STEPS
 
 ACCEPTED = "Pass an array, a list, a dict of columns, or a pandas or Polars Series or DataFrame."
 
@@ -34,6 +35,7 @@ def read(values: Any) -> Rows:
     rows = _read_several(values) if is_nested(values) else _read_one(values)
     if not rows.size:
         raise ValueError("The data are empty: at least one row and one column are needed.")
+    _check_size(rows.size)
     return rows
 
 
@@ -82,6 +84,8 @@ def check_aligned(values: Any, index: pd.Index | None, what: str) -> None:
 
 
 def _read_one(values: Any) -> Rows:
+    if isinstance(values, (np.ndarray, pd.Series, pd.DataFrame, range)) and not is_scalar(values):
+        _check_size(len(values))  # before anything is copied
     if isinstance(values, pd.DataFrame):
         _check_names(values)
         columns = {name: read_vector(series, "a column") for name, series in values.items()}
@@ -178,6 +182,14 @@ def _lengths(sizes: list[int]) -> np.ndarray:
     if 0 in sizes:
         raise ValueError(f"sequence {sizes.index(0)} is empty. Leave it out of the list.")
     return np.array(sizes, dtype=np.int64)
+
+
+def _check_size(rows: int) -> None:
+    if rows > MAX_STEPS:
+        raise ValueError(
+            f"The data have {rows:,} rows, and the limit is {MAX_STEPS:,}. Use a part of them, or "
+            "longer steps."
+        )
 
 
 def _check_names(frame: pd.DataFrame) -> None:

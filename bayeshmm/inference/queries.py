@@ -11,7 +11,8 @@ from jax import lax
 
 from bayeshmm.data import Table
 from bayeshmm.inference.chains import key_of, seed_words
-from bayeshmm.inference.workers import Tick, Workers
+from bayeshmm.inference.devices import placed
+from bayeshmm.inference.workers import Tick, Workers, no_tick
 from bayeshmm.kernels import exact
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.joint import Joint
@@ -19,6 +20,8 @@ from bayeshmm.model.pytree import Array, Values
 
 _TASKS = 4  # fixed, so that sums do not depend on the number of cores
 _BLOCK_WORK = 10_000_000  # states times steps times draws in one compiled call
+# Compiled code is deaf to Ctrl-C, so from this much work on the caller waits for another thread.
+_WORTH_A_THREAD = 1_000_000
 _EFFECTS = 2000  # the effects of a new group that known parameters average over
 
 
@@ -47,18 +50,44 @@ def over_draws(
     A group not seen in training gets fresh effects at each draw. At a single draw, averages are
     over many such effects; or, if no `seed` is given, it is a typical group, with none.
     """
+    with placed(_work(joint, batch)):
+        combined = _over_one if len(packed) == 1 else _over_many
+        return combined(query, joint, batch, packed, extra, seed)
+
+
+def _work(joint: Joint, batch: Batch) -> int:
+    return len(batch.first) * joint.num_states
+
+
+def _over_one(
+    query: Query, joint: Joint, batch: Batch, packed: np.ndarray, extra: Any, seed: int | None
+) -> Answer:
     words = seed_words(0 if seed is None else seed)
-    if len(packed) == 1:
-        is_new = bool(joint.new_groups(batch))
-        typical = is_new and seed is None
-        answer = _at_one(query, typical, joint, batch, packed[0], words, extra)
-        answer = jax.tree.map(np.asarray, answer)
-        if is_new and not typical and jax.tree.leaves(answer[:2]):
-            repeated = np.repeat(packed, _EFFECTS, 0)
-            many = over_draws(_averages(query), joint, batch, repeated, extra, seed)
-            answer = many._replace(each=answer.each)
-        return answer._replace(each=jax.tree.map(lambda x: x[None], answer.each))
-    size = int(np.clip(_BLOCK_WORK // (len(batch.first) * joint.num_states), 1, 64))
+    is_new = bool(joint.new_groups(batch))
+    typical = is_new and seed is None
+
+    def task(row: np.ndarray, tick: Tick) -> Answer:
+        return jax.tree.map(np.asarray, _at_one(query, typical, joint, batch, row, words, extra))
+
+    if _work(joint, batch) < _WORTH_A_THREAD:
+        answer = task(packed[0], no_tick)
+    else:
+        with Workers(progress=False) as workers:
+            (answer,) = workers.map(task, packed, "")
+    if is_new and not typical and jax.tree.leaves(answer[:2]):
+        repeated = np.repeat(packed, _EFFECTS, 0)
+        many = _over_many(_averages(query), joint, batch, repeated, extra, seed)
+        answer = many._replace(each=answer.each)
+    return answer._replace(each=jax.tree.map(lambda x: x[None], answer.each))
+
+
+def _over_many(
+    query: Query, joint: Joint, batch: Batch, packed: np.ndarray, extra: Any, seed: int | None
+) -> Answer:
+    words = seed_words(0 if seed is None else seed)
+    # Each size compiles anew, so the number of draws is rounded up to a power of two.
+    most = min(1 << (len(packed) - 1).bit_length(), 64)
+    size = int(np.clip(_BLOCK_WORK // _work(joint, batch), 1, most))
     inputs = jax.device_put((joint, batch, extra))
 
     def task(rows: np.ndarray, tick: Tick) -> Answer:

@@ -1,6 +1,6 @@
 """What every fit holds. Queries are functions of this, and `Fit` gathers them as methods."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -83,6 +83,10 @@ class Fitted:
         """Raise ValueError, naming the row, if a draw cannot produce the data."""
         for draw in np.flatnonzero(~(log_likelihoods > -np.inf))[:1]:
             require_possible(self.joint, prepared.batch, prepared.table, self.flat[draw])
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickles and copies leave out what is cached, which includes the data a second time."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @cached_property
     def _training(self) -> Prepared:

@@ -1,0 +1,31 @@
+"""Limits on size, so that a request that would exhaust memory is refused before it begins."""
+
+import math
+
+MAX_CELLS = 250_000_000  # in one working array: 2 GB of floats
+MAX_RUNS = 10_000  # chains, or starts
+
+
+def require_room(what: str, remedy: str, limit: int = MAX_CELLS, /, **sizes: int) -> None:
+    """Raise ValueError if an array of these named sizes is above the limit."""
+    total = math.prod(map(int, sizes.values()))
+    if total > limit:
+        factors = " x ".join(f"{size:,} {name}" for name, size in sizes.items() if size > 1)
+        raise ValueError(
+            f"{what} would hold {total:,} values ({factors}), and the limit is {limit:,}. {remedy}"
+        )
+
+
+def require_steps(steps: int, states: int, varying: bool = False) -> None:
+    """Room for each step's state probabilities, and its transition matrix if that is `varying`."""
+    remedy = "Use fewer states or steps; queries can take long data in parts, with given=."
+    require_room("The state probabilities", remedy, steps=steps, states=states)
+    if varying:
+        sizes = {"steps": steps, "states": states, "next states": states}
+        require_room("With covariates or pooling, the transition matrices", remedy, **sizes)
+
+
+def require_runs(name: str, count: int) -> None:
+    """Room for this many chains or starts."""
+    if count > MAX_RUNS:
+        raise ValueError(f"The limit is {MAX_RUNS:,} for {name}, got {count:,}.")
