@@ -1,4 +1,4 @@
-"""The library as a guest in the user's process: Ctrl-C, threads, settings, terminals and pickles."""
+"""The library as a guest in a process: Ctrl-C, threads, settings, terminals and pickles."""
 
 import copy
 import os
@@ -126,6 +126,7 @@ def settings():
     }
 
 jax.devices()
+xarray.decode_cf(xarray.Dataset())  # xarray adds a filter of its own whenever it opens a file
 before = settings()
 import bayeshmm as bh
 from series import gaussian_series

@@ -3,6 +3,8 @@
 import math
 
 MAX_CELLS = 250_000_000  # in one working array: 2 GB of floats
+MAX_ENTRIES = 10_000_000  # in one emission parameter
+MAX_FREE = 15_000  # free parameters, where a matrix of their curvature is needed
 MAX_RUNS = 10_000  # chains, or starts
 
 
@@ -29,3 +31,10 @@ def require_runs(name: str, count: int) -> None:
     """Room for this many chains or starts."""
     if count > MAX_RUNS:
         raise ValueError(f"The limit is {MAX_RUNS:,} for {name}, got {count:,}.")
+
+
+def require_draws(chains: int, draws: int, parameters: int) -> None:
+    """Room for the draws of a posterior or a prior."""
+    require_runs("num_chains", chains)
+    remedy = "Ask for fewer chains or draws, or use fewer states."
+    require_room("The draws", remedy, chains=chains, draws=draws, parameters=parameters)
