@@ -38,3 +38,12 @@ def require_draws(chains: int, draws: int, parameters: int) -> None:
     require_runs("num_chains", chains)
     remedy = "Ask for fewer chains or draws, or use fewer states."
     require_room("The draws", remedy, chains=chains, draws=draws, parameters=parameters)
+
+
+def require_entries(name: str, shape: list[int]) -> None:
+    """Room for one emission parameter."""
+    if math.prod(shape) > MAX_ENTRIES:
+        raise ValueError(
+            f"{name} would have shape {tuple(shape)}, and the limit is {MAX_ENTRIES:,} entries. "
+            "Check that the data have one row a step, or use fewer columns, labels or states."
+        )
