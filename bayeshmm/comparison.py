@@ -17,8 +17,10 @@ from bayeshmm.results.labels import entry_names, interval_names
 from bayeshmm.results.plots import estimators as estimator_plots
 from bayeshmm.results.posterior import Posterior
 from bayeshmm.results.printing import Printed, Section
+from bayeshmm.results.variational import Variational
 
 ESTIMATORS = ("ml", "map", "bayes")
+_ALL = (*ESTIMATORS, "vi")
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +68,8 @@ class Comparison(Printed):
     def plot_transitions(self, covariate: Any = None, **options: Any) -> Any:
         """The posterior's `plot_transitions`, with ML and MAP marked."""
         pivot = _pivot(self.fits)
-        marks: dict = {name: fit for name, fit in self.fits.items() if fit is not pivot}
+        others = (name for name in ("ml", "map") if self.fits.get(name, pivot) is not pivot)
+        marks: dict = {name: self.fits[name] for name in others}
         return pivot.plot_transitions(covariate, **marks, **options)
 
     def learning_curve(self, sizes: Iterable[float] | None = None) -> learning.LearningCurve:
@@ -110,11 +113,12 @@ def compare_estimators(
 
     Args:
         holdout: The tail, as a fraction or a number of steps. None fits all and scores nothing.
+        estimators: Any of "ml", "map", "bayes" and "vi".
         prob: The probability of the posterior intervals.
         sampling: Passed to `fit_bayes`.
     """
-    if not estimators or not set(estimators) <= set(ESTIMATORS):
-        raise ValueError(f"estimators must be among {ESTIMATORS}, got {estimators!r}.")
+    if not estimators or not set(estimators) <= set(_ALL):
+        raise ValueError(f"estimators must be among {_ALL}, got {estimators!r}.")
     bounds = interval_names(prob)[1]
     table = as_table(data)
     head, tail = table.split(holdout) if holdout else (table, None)
@@ -133,7 +137,7 @@ def compare_estimators(
     pivot = _pivot(fits)
     columns = {}
     for name, fit in fits.items():
-        if isinstance(fit, Estimate) and fit is not pivot:
+        if isinstance(fit, Estimate | Variational) and fit is not pivot:
             fits[name] = fit = fit.aligned_to(pivot)
         columns[name] = pd.Series(fit.centre[fit.joint.varies], entry_names(fit.joint))
         if isinstance(fit, Posterior):
@@ -145,7 +149,7 @@ def compare_estimators(
 
 def _pivot(fits: dict[str, Fit]) -> Fit:
     """The fit whose labelling of the states the others follow."""
-    return fits.get("bayes") or fits.get("map") or fits["ml"]
+    return fits.get("bayes") or fits.get("vi") or fits.get("map") or fits["ml"]
 
 
 def _scores(fits: dict[str, Fit], head: Table, tail: Table | None) -> pd.DataFrame:

@@ -12,7 +12,7 @@ import numpy as np
 
 from bayeshmm import comparison
 from bayeshmm.data import Table, as_table
-from bayeshmm.inference import estimators
+from bayeshmm.inference import estimators, variational
 from bayeshmm.inference.prior import draw_prior
 from bayeshmm.inference.workers import Workers
 from bayeshmm.model.conjugate import Goal
@@ -23,6 +23,7 @@ from bayeshmm.results.diagnostics import warn
 from bayeshmm.results.estimate import Estimate
 from bayeshmm.results.fit import Fit
 from bayeshmm.results.posterior import Posterior
+from bayeshmm.results.variational import Variational
 
 _complete = jax.jit(Joint.complete)
 _QUIET = ContextVar("quiet", default=False)
@@ -139,8 +140,9 @@ class HMM(Specification):
             executor: Where to run the chains; by default on threads.
         """
         table = as_table(data)
+        sample = variational.sample_exactly if self._is_exact(table, sampler) else estimators.sample
         with Workers(progress, executor) as workers:
-            joint, run, labelled, num_modes = estimators.sample(
+            joint, run, labelled, num_modes = sample(
                 self,
                 table,
                 workers,
@@ -154,6 +156,52 @@ class HMM(Specification):
         posterior = Posterior(self, joint, run.packed, _used(joint, table), *made)
         _report(posterior, stacklevel=3)
         return posterior
+
+    @double
+    def fit_vi(
+        self,
+        data: Any,
+        *,
+        factorization: str = "structured",
+        restarts: int | None = None,
+        init: Mapping[str, Any] | Fit | None = None,
+        max_iter: int = 5000,
+        tol: float = 1e-7,
+        num_samples: int = 4000,
+        seed: int = 0,
+        progress: bool = True,
+        executor: Executor | None = None,
+    ) -> Variational:
+        """Variational Bayes for conjugate models: as quick as MAP, with intervals too narrow.
+
+        Args:
+            factorization: "structured" keeps the states a chain, apart from the parameters.
+                "mean_field" makes all steps independent too.
+            init: As for `fit_ml`. A variational fit with the same priors is resumed exactly.
+            num_samples: The number of independent draws from the approximation.
+
+        Other arguments are as for `fit_ml`, with the ELBO for the log-likelihood.
+        """
+        table = as_table(data)
+        with Workers(progress, executor) as workers:
+            joint, best = variational.approximate(
+                self,
+                table,
+                workers,
+                factorization=factorization,
+                restarts=restarts,
+                init=_values_of(init),
+                resume=(init.joint, init.factors) if isinstance(init, Variational) else None,
+                max_iter=max_iter,
+                tol=tol,
+                num_samples=num_samples,
+                seed=seed,
+            )
+        drawn = ("vi", {}, 1, 1, None, best.labelled)
+        climbed = (factorization, best.trace, best.converged, best.factors)
+        fit = Variational(self, joint, best.packed[None], _used(joint, table), *drawn, *climbed)
+        _report(fit, stacklevel=3)
+        return fit
 
     @double
     def sample_prior(self, data: Any, *, num_samples: int = 1000, seed: int = 0) -> Fit:
@@ -177,6 +225,10 @@ class HMM(Specification):
         joint = self.bind(table)
         return joint.numpyro_model(joint.read(table))
 
+    def _is_exact(self, table: Table, sampler: str) -> bool:
+        """Whether one conjugate update gives the posterior, so that no chain need run."""
+        return False
+
     @double
     def _estimate(
         self,
@@ -191,8 +243,6 @@ class HMM(Specification):
         executor: Executor | None,
     ) -> Estimate:
         table = as_table(data)
-        if not isinstance(init, Mapping | Fit | None):
-            raise ValueError(f"init must be a dict of parameter values or a fit, got {init!r}.")
         with Workers(progress, executor) as workers:
             joint, best, labelled = estimators.estimate(
                 self,
@@ -200,7 +250,7 @@ class HMM(Specification):
                 goal,
                 workers,
                 restarts=restarts,
-                init=init.joint.unpack(init.centre) if isinstance(init, Fit) else init,
+                init=_values_of(init),
                 max_iter=max_iter,
                 tol=tol,
                 seed=seed,
@@ -209,6 +259,12 @@ class HMM(Specification):
         estimate = Estimate(self, joint, best.packed[None, None], _used(joint, table), *made)
         _report(estimate, stacklevel=4)
         return estimate
+
+
+def _values_of(init: Any) -> Mapping[str, Any] | None:
+    if not isinstance(init, Mapping | Fit | None):
+        raise ValueError(f"init must be a dict of parameter values or a fit, got {init!r}.")
+    return init.joint.unpack(init.centre) if isinstance(init, Fit) else init
 
 
 def _report(fit: Fit, stacklevel: int) -> None:

@@ -15,12 +15,13 @@ from bayeshmm.model.specification import MAX_STATES
 from bayeshmm.results import loo
 from bayeshmm.results.fit import Fit
 from bayeshmm.results.posterior import Posterior
+from bayeshmm.results.variational import Variational
 from bayeshmm.selection_plot import plot_selection
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-CRITERIA = ("aic", "bic", "loo", "holdout")
+CRITERIA = ("aic", "bic", "loo", "holdout", "elbo")
 # A larger model must lead by this many standard errors, and by this much log density: the
 # standard error of a smaller difference is itself unreliable.
 _ERRORS, _LEAD = 2, 4
@@ -36,7 +37,8 @@ class Selection:
         table: A row for each number of states. "aic" and "bic" are of the ML fit, and lower is
             better. "loo" and "holdout" are log predictive densities, and higher is better; each
             has its standard error ("_se"), its difference from the highest ("_diff"), and the
-            standard error of that difference ("_dse"). "problems" holds the fits' warnings.
+            standard error of that difference ("_dse"). "elbo" is a variational fit's bound on the
+            log evidence, and higher is better. "problems" holds the fits' warnings.
         best: The recommended number of states.
         criterion: The column by which it was chosen.
         fits: For each number of states, the estimator's fit to all the data.
@@ -81,8 +83,8 @@ def select_states(
     Args:
         model: Its own number of states, and their names, are ignored.
         estimator: The fit to score and return: "bayes" for `model.fit_bayes`, and so on.
-        criterion: "loo", "holdout", "bic" or "aic". By default "loo" for a posterior, and "bic"
-            for point estimates and for models with lags.
+        criterion: "loo", "holdout", "bic", "aic" or "elbo". By default "loo" for "bayes", "elbo"
+            for "vi", and "bic" for point estimates and for "bayes" with lags.
         holdout: The tail of each sequence, as a fraction or a number of steps, which a second fit
             to the rest predicts. None skips this.
         options: Passed to the estimator, such as `num_samples`.
@@ -100,6 +102,8 @@ def select_states(
         raise ValueError("criterion='holdout' needs holdout=, such as 0.2.")
     if criterion == "loo" and estimator in ("ml", "map"):
         raise ValueError("criterion='loo' needs a posterior. Use estimator='bayes'.")
+    if criterion == "elbo" and estimator != "vi":
+        raise ValueError("criterion='elbo' needs estimator='vi'.")
     table = as_table(data)
     candidates = _candidates(model, table, num_states)
     parts = table.split(holdout) if holdout else None
@@ -133,7 +137,11 @@ class _Trial:
         ml: Any = fit if self.estimator == "ml" else self._fitted("ml", table, "For AIC and BIC: ")
         for name in ("num_params", "log_likelihood", "aic", "bic"):
             self.scores[name] = np.nan if ml is None else getattr(ml, name)
-        if isinstance(fit, Posterior) and (criterion == "loo" or not loo.has_lags(fit)):
+        if isinstance(fit, Variational):
+            self.scores["elbo"] = fit.elbo
+        # LOO weights assume draws from the posterior itself, so they are no default for VI.
+        by_default = self.estimator == "bayes" and fit is not None and not loo.has_lags(fit)
+        if isinstance(fit, Posterior) and (criterion == "loo" or by_default):
             result = loo.loo(fit, "sequence" if loo.has_lags(fit) else "step")
             self.scores["loo"], self.terms["loo"] = result.elpd, result.pointwise.to_numpy()
             self.problems += result.problems
@@ -198,13 +206,15 @@ def _tabulate(trials: dict[int, _Trial]) -> pd.DataFrame:
         with np.errstate(invalid="ignore"):  # ML can call a held-out step impossible.
             errors = {k: loo.standard_error(x - terms[top]) for k, x in terms.items()}
         table[f"{name}_dse"] = pd.Series(errors)
+    if "elbo" in scores:
+        table["elbo"] = scores["elbo"]
     table["problems"] = [" ".join(trial.problems) for trial in trials.values()]
     return table.rename_axis("num_states")
 
 
 def _default_criterion(table: pd.DataFrame) -> str:
-    if "loo" in table:
-        return "loo"
+    if "loo" in table or "elbo" in table:
+        return "loo" if "loo" in table else "elbo"
     return "holdout" if table["bic"].isna().all() and "holdout" in table else "bic"
 
 
@@ -214,6 +224,8 @@ def _recommend(table: pd.DataFrame, criterion: str) -> int:
         raise ValueError(f"No candidate has a finite {criterion}. Choose another criterion.")
     if criterion in ("aic", "bic"):
         close = table[criterion] <= table[criterion].min() + _TIE
+    elif criterion == "elbo":
+        close = table["elbo"] >= table["elbo"].max() - _TIE / 2
     else:
         close = -table[f"{criterion}_diff"] <= np.fmax(_ERRORS * table[f"{criterion}_dse"], _LEAD)
     return int(close.idxmax())

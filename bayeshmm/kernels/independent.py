@@ -20,7 +20,7 @@ def moves(probs: Array, first: Array) -> Array:
 
 
 def smooth(trellis: Trellis) -> tuple[Array, Array, Array]:
-    """State probabilities, expected moves and the log-likelihood, where all rows are equal."""
+    """State probabilities, expected moves and each step's log-likelihood."""
     arriving = jnp.where(trellis.first[:, None], 0, safe_log(trellis.transition[0]))
     probs, log_totals = normalised(trellis._replace(log_weight=trellis.log_weight + arriving))
-    return probs, moves(probs, trellis.first), log_totals.sum()
+    return probs, moves(probs, trellis.first), log_totals

@@ -214,8 +214,8 @@ class Joint:
     def expect(self, trellis: Trellis) -> tuple[Expected, Array]:
         """The expected states given the data, and the log-likelihood."""
         if self.transitions.is_independent:
-            smoothed, moves, log_likelihood = independent.smooth(trellis)
-            return Expected(smoothed, moves, self.num_states), log_likelihood
+            smoothed, moves, terms = independent.smooth(trellis)
+            return Expected(smoothed, moves, self.num_states), terms.sum()
         result = exact.smooth_states(trellis)
         moves = trellis.transition * result.transition_gradient
         return Expected(result.smoothed, moves, self.num_states), result.log_increments.sum()

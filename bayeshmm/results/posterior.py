@@ -21,7 +21,7 @@ class Posterior(Fit):
     """A fit by MCMC.
 
     Attributes:
-        sampler: "gibbs" or "nuts".
+        sampler: "gibbs" or "nuts"; "exact" or "vi" for independent draws.
         sample_stats: The sampler's record of each draw, (chain, draw), under ArviZ's names.
         thin: The iterations for each kept draw. It is above 1 where the chains needed longer.
         num_modes: The number of modes with real mass that chains started from.
@@ -31,7 +31,7 @@ class Posterior(Fit):
     sample_stats: dict[str, np.ndarray]
     thin: int
     num_modes: int
-    mixing: Mixing
+    mixing: Mixing | None
     labelled: Labelled
 
     def summary(self, prob: float = 0.9) -> pd.DataFrame:
@@ -41,11 +41,13 @@ class Posterior(Fit):
         levels, names = interval_names(prob)
         columns = {"mean": self.centre[varies], "sd": draws.std(0, ddof=int(len(draws) > 1))}
         columns |= dict(zip(names, np.quantile(draws, levels, axis=0), strict=True))
-        return pd.DataFrame(columns | self.mixing._asdict(), entry_names(self.joint))
+        columns |= {} if self.mixing is None else self.mixing._asdict()
+        return pd.DataFrame(columns, entry_names(self.joint))
 
     @property
     def problems(self) -> list[str]:
         """What the fit warned of."""
+        assert self.mixing is not None
         draws, names = self.packed[..., self.joint.varies], entry_names(self.joint)
         mixing = diagnostics.mixing_problems(
             names, draws, self.mixing, self.sample_stats, self.num_modes
@@ -54,6 +56,7 @@ class Posterior(Fit):
 
     def diagnostics(self) -> Diagnostics:
         """Whether the draws can be trusted, and what to do if not."""
+        assert self.mixing is not None
         facts = [f"{self.title}.", *diagnostics.mixing_facts(entry_names(self.joint), self.mixing)]
         if "diverging" in self.sample_stats:
             facts.append(f"Divergences: {int(self.sample_stats['diverging'].sum())}.")
@@ -110,7 +113,7 @@ class Posterior(Fit):
     @property
     def title(self) -> str:
         chains, draws = self.packed.shape[:2]
-        name = "NUTS" if self.sampler == "nuts" else "Gibbs"
+        name = {"nuts": "NUTS", "gibbs": "Gibbs", "exact": "exact draws"}[self.sampler]
         thinned = f", {self.thin} iterations apart" * (self.thin > 1)
         size = f"{chains} chains of {draws:,} draws{thinned}"
         return f"Posterior by {name}, {len(self.states)} states: {size}"

@@ -33,8 +33,8 @@ def plot_comparison(comparison: Any, *, ax: Any = None) -> Any:
         own = own.iloc[np.sort(np.argsort(-differences, kind="stable")[:_MAX_ROWS])]
         for i, estimator in enumerate(fits):
             y = np.arange(len(own)) + 0.24 * (i - (len(fits) - 1) / 2)
-            if estimator == "bayes":
-                panel.hlines(y, *own[bounds].to_numpy().T, color=style.GREY, linewidth=2)
+            if ends := [column for column in bounds if column.split()[0] == estimator]:
+                panel.hlines(y, *own[ends].to_numpy().T, color=style.GREY, linewidth=2)
             panel.plot(own[estimator], y, **style.points(estimator))
         _label_rows(panel, [entry.removeprefix(name)[1:-1] or name for entry in own.index])
         note = f" (the {len(own)} of {count:,} entries that differ most)" * (len(own) < count)
@@ -52,7 +52,7 @@ def plot_comparison(comparison: Any, *, ax: Any = None) -> Any:
     labels = [style.ESTIMATORS[name]["label"] for name in fits]
     if bounds:
         handles += grid[0, 0].plot([], [], color=style.GREY, linewidth=2)
-        labels.append("posterior " + " to ".join(bound.split()[-1] for bound in bounds))
+        labels.append("posterior " + " to ".join(bound.split()[-1] for bound in bounds[:2]))
     style.legend(grid[0, 0], handles, labels)
     return ax
 

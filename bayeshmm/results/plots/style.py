@@ -13,6 +13,7 @@ ESTIMATORS: dict[str, dict[str, Any]] = {
     "ml": {"label": "ML", "marker": "x", "linestyle": ":"},
     "map": {"label": "MAP", "marker": "s", "linestyle": "--", "markerfacecolor": "white"},
     "bayes": {"label": "Bayes", "marker": "o", "linestyle": "-"},
+    "vi": {"label": "variational", "marker": "D", "linestyle": "-.", "markerfacecolor": "white"},
 }
 MAX_PANELS = 144
 _LONGEST_LABEL = 40
