@@ -41,7 +41,7 @@ def variational() -> Iterator[dict]:
         yield race(work, ours, {"hmmlearn": seconds}, 2)
 
 
-def narrowness(repeats: int = 20) -> Iterator[dict]:
+def narrowness(repeats: int = 10) -> Iterator[dict]:
     """The median width of 90% intervals, as a share of those of `fit_bayes` on the same data."""
     model, names = bh.HMM(2, bh.Gaussian()), ["transition[0, 0]", "loc[0]", "scale[0]"]
     for gap in (4, 2.5, 1.5, 1):
@@ -72,7 +72,6 @@ def _hmmlearn(start: Any, goal: float) -> Any:
 
     (moves, initial, normal), size = start.factors, len(start.states)
     peer = VariationalGaussianHMM(size, "diag", init_params="", implementation="scaling")
-    peer.n_iter = peer.monitor_.n_iter = 5000
     peer.startprob_prior_, peer.startprob_posterior_ = np.ones(size), initial.concentration
     peer.transmat_prior_, peer.transmat_posterior_ = np.ones((size, size)), moves.concentration
     for stage, source in (("prior", PRIOR), ("posterior", normal)):
