@@ -12,6 +12,7 @@ from scipy import stats
 from series import gaussian_series, markov_path, sticky
 
 import bayeshmm as bh
+from bayeshmm.data import as_table
 
 TWO = bh.HMM(2, bh.Gaussian())
 CHAIN = {"initial": [0.3, 0.7], "transition": [[0.8, 0.2], [0.4, 0.6]]}
@@ -384,3 +385,16 @@ def test_new_data_of_similar_length_compile_nothing():
         assert compiled
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
+
+
+@pytest.mark.parametrize("twin", ["sécheresse ", "se\u0301cheresse", "\uff53écheresse"])
+def test_labels_that_read_the_same(twin):
+    labels = pd.Series(["sécheresse", "wet", None, twin, " ", "\n"], name="sky")
+    model = bh.HMM(2, bh.Categorical())
+    with pytest.raises(ValueError, match=r"'sky', row 3: the labels .* differ only in spaces"):
+        model.fit_ml(labels)
+    with pytest.raises(ValueError, match="row 3: the labels"):
+        bh.Data(Y[:6], sequence=labels.fillna("wet"))
+    for kept in (labels.astype("category"), labels.replace(twin, "WET")):
+        assert len(model.knowing(as_table(kept)).emissions.categories) == 5
+        assert "5 sequences" in repr(bh.Data(Y[:6], sequence=kept.fillna("wet")))

@@ -186,7 +186,10 @@ def _categories(columns: dict[Hashable, Any]) -> dict[Hashable, tuple]:
 
 
 def _sequences(labels: Any, where: Where) -> tuple[np.ndarray, tuple]:
-    member, names = column.factorize(column.plain(labels), where)
+    values = column.plain(labels)
+    member, names = column.factorize(values, where)
+    if not isinstance(labels, pd.Categorical):
+        column.refuse_lookalikes(values, names, where)
     if member.min() < 0:
         raise ValueError(
             f"{where(int(member.argmin()))}: the sequence label is missing. "
