@@ -14,10 +14,14 @@ test: export OPENBLAS_NUM_THREADS ?= 1
 test: $(VENV)/.dev
 	$(BIN)/python -m pytest -n 2 --dist loadfile
 
+# The annotations follow those of the current NumPy and JAX, which need Python 3.12.
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
+	@case $$($(BIN)/python --version) in \
+		*" 3.11."*) echo "Types were not checked: that needs Python 3.12 or later.";; \
+		*) $(BIN)/mypy;; \
+	esac
 
 benchmark: $(VENV)/.benchmarks
 	$(BIN)/python -m benchmarks
