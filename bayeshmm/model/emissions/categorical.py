@@ -152,7 +152,7 @@ class JointCategorical(Categorical):
         cells, codes = self._cells, []
         for column, used in zip(columns, self.codes_by_column, strict=True):
             own = table.codes(column, [self.symbols[i] for i in used], _DECLARE)
-            codes.append(np.append(used, -1)[own])
+            codes.append(np.where(own < 0, -1, used[own]))
         y = np.stack(codes, -1)
         seen, index = y >= 0, pd.MultiIndex.from_arrays(cells.T)
         cell = index.get_indexer(pd.MultiIndex.from_arrays(codes))
