@@ -4,32 +4,31 @@ Each is a mixture whose states are known in training, fitted by maximum likeliho
 made up, in whole decimetres and kilograms.
 """
 
+from itertools import product
+
 import numpy as np
 import pandas as pd
 
 import bayeshmm as bh
 
-SPECIES = ["bass", "salmon"]
 LENGTHS, WEIGHTS = range(3, 11), range(1, 8)
-PAIRS = [f"{length} dm, {weight} kg" for length in LENGTHS for weight in WEIGHTS]
 
-
-def measured(lengths, weights):
-    pairs = [f"{length} dm, {weight} kg" for length, weight in zip(lengths, weights, strict=True)]
-    return pd.DataFrame({"length": lengths, "weight": weights, "pair": pairs})
-
-
-bass = measured([3, 4, 4, 5, 5, 5, 6, 6], [1, 1, 2, 2, 2, 3, 3, 3])
-salmon = measured([5, 6, 6, 7, 7, 8, 8, 9], [3, 3, 4, 4, 5, 5, 5, 6])
-catch = pd.concat([bass.assign(species="bass"), salmon.assign(species="salmon")], ignore_index=True)
+catch = pd.DataFrame(
+    {
+        "species": ["bass"] * 8 + ["salmon"] * 8,
+        "length": [3, 4, 4, 5, 5, 5, 6, 6, 5, 6, 6, 7, 7, 8, 8, 9],
+        "weight": [1, 1, 2, 2, 2, 3, 3, 3, 3, 3, 4, 4, 5, 5, 5, 6],
+    }
+)
 
 channels = {
-    "full Bayes": {"pair": bh.Categorical(PAIRS)},
+    "full Bayes": {("length", "weight"): bh.Categorical(product(LENGTHS, WEIGHTS))},
     "naive Bayes": {"length": bh.Categorical(LENGTHS), "weight": bh.Categorical(WEIGHTS)},
     "Gaussian naive Bayes": {"length": bh.Gaussian(), "weight": bh.Gaussian()},
 }
+labelled = bh.Data(catch, known_states="species")
 classifiers = {
-    name: bh.Mixture(SPECIES, emissions).fit_ml(bh.Data(catch, known_states="species"))
+    name: bh.Mixture(["bass", "salmon"], emissions).fit_ml(labelled)
     for name, emissions in channels.items()
 }
 
@@ -42,9 +41,9 @@ def chance_of_salmon(classifier, fish):
 
 
 new = {
-    "6 dm, 3 kg: seen before": measured([6], [3]),
-    "8 dm, 4 kg: a new pair": measured([8], [4]),
-    "10 dm, 6 kg: a new length": measured([10], [6]),
+    "6 dm, 3 kg: seen before": {"length": [6], "weight": [3]},
+    "8 dm, 4 kg: a new pair": {"length": [8], "weight": [4]},
+    "10 dm, 6 kg: a new length": {"length": [10], "weight": [6]},
 }
 answers = pd.DataFrame(
     {

@@ -30,4 +30,6 @@ scores = pd.Series(
         "hidden spells": spells.score(future, given=past),
     }
 )
-print("Log predictive probability of 2015 (higher is better)", scores.round(1).to_string(), sep="\n")
+print(
+    "Log predictive probability of 2015 (higher is better)", scores.round(1).to_string(), sep="\n"
+)

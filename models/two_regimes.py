@@ -36,10 +36,7 @@ fits = {
 
 
 def describe(fit):
-    draws = {
-        "mean": fit.draws["loc"],
-        "variance": fit.draws["scale"] ** 2,
-    }
+    draws = {"mean": fit.draws["loc"], "variance": fit.draws["scale"] ** 2}
     values = {name: x.mean(["chain", "draw"]).to_pandas() for name, x in draws.items()}
     if "transition" in fit.params:
         values["stay"] = pd.Series(np.diag(fit.params["transition"]))

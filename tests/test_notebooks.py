@@ -34,11 +34,13 @@ def transition_uncertainty(intervals, years, both, **_):
     assert (both.loc[0.5, "sticky"] > 1.3 * both.loc[0.5, "default"]).all()
 
 
-def ml_map_bayes(comparison, curve, one_switch, surprise, **_):
+def ml_map_bayes(truth, comparison, curve, one_switch, surprise, **_):
     gaps = (comparison.parameters["ml"] - comparison.parameters["bayes"]).abs()
     assert gaps.idxmax().startswith("initial")
     assert np.ptp(curve.scores.iloc[-1]) < 0.05
-    assert curve.scores.iloc[0].sort_values().index.tolist() == ["ml", "map", "bayes"]
+    few = curve.scores.loc[:20]
+    assert (few["bayes"] > few[["ml", "map"]].max(axis=1) + 0.3).all()
+    assert truth.simulate(140)["state"][:20].nunique() == 1
     assert one_switch.fits["ml"].summary().loc["transition[1, 0]", "note"] == "boundary"
     assert surprise["ml"] < min(surprise["map"], surprise["bayes"]) - 10
 
@@ -87,6 +89,11 @@ def test_the_stored_outputs_are_whole_clean_and_small(path):
     assert path.stat().st_size < 300_000
 
 
+def is_from_tqdm(text):
+    """A progress bar, which holds timings, or a wish for ipywidgets, which holds a path."""
+    return text.startswith("\r") or "TqdmWarning" in text
+
+
 def store(path):
     from nbclient import NotebookClient
 
@@ -94,8 +101,7 @@ def store(path):
     small = "--InlineBackend.print_figure_kwargs={'bbox_inches': 'tight', 'dpi': 80}"
     NotebookClient(notebook, record_timing=False, extra_arguments=[small]).execute()
     for cell in code_cells(notebook):
-        # Progress bars rewrite their line on stderr, and hold timings.
-        cell.outputs = [o for o in cell.outputs if not o.get("text", "").startswith("\r")]
+        cell.outputs = [o for o in cell.outputs if not is_from_tqdm(o.get("text", ""))]
     notebook.metadata.language_info = {"name": "python"}
     nbformat.write(notebook, path)
 

@@ -1,0 +1,101 @@
+"""The manual's examples run, its links lead somewhere, and its reference is complete."""
+
+import dataclasses
+import inspect
+import re
+import sys
+import types
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+
+import bayeshmm as bh
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+API = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
+FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+# Members that the layers of the package use among themselves.
+INTERNAL = {
+    *("ask", "bind", "centre", "emission_names", "families", "flat", "group_columns", "has_names"),
+    *("joint", "knowing", "labelled", "mixing", "packed", "prepare", "require_possible", "table"),
+}
+
+
+def blocks(page, language="python"):
+    """Each block's code, padded so that a traceback gives the page's own line numbers."""
+    text = page.read_text(encoding="utf-8")
+    found = (match for match in FENCED.finditer(text) if match[1] == language)
+    return ["\n" * text.count("\n", 0, match.start(2)) + match[2] for match in found]
+
+
+def prose(page):
+    return FENCED.sub("", page.read_text(encoding="utf-8"))
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)$", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.stem)
+def test_the_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    module = types.ModuleType(f"page_{page.stem}")
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    for code in blocks(page):
+        exec(compile(code, str(page), "exec"), vars(module))
+    plt.close("all")
+
+
+def test_a_model_from_hmmlearn_comes_over_with_its_scores():
+    pytest.importorskip("hmmlearn")
+    y = np.random.default_rng(0).normal(np.arange(120) // 15 % 2 * 4.0)
+    names = {"y": y, "bh": bh}
+    for code in blocks(ROOT / "docs" / "hmmlearn.md", "py"):
+        exec(code, names)
+    known, hmm = names["known"], names["hmm"]
+    assert known.score(y) == pytest.approx(hmm.score(y[:, None]))
+    along_path = known.score(bh.Data(y, known_states=known.decode(y)))
+    assert along_path == pytest.approx(hmm.decode(y[:, None])[0])
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+def test_the_reference_has_every_public_name():
+    names = {*bh.__all__, *bh.kernels.__all__}
+    names |= {name for group in getattr(bh, "_ON_DEMAND", {}).values() for name in group}
+    for kind in (bh.HMM, bh.Estimate, bh.Posterior, bh.Comparison, bh.Hypotheses, bh.BayesNet):
+        fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
+        members = {*dir(kind), *(field.name for field in fields)}
+        names |= {name for name in members if not name.startswith("_")} - INTERNAL
+    documented = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`]+)`", API))))
+    assert sorted(names - documented) == []
+
+
+@pytest.mark.parametrize(
+    ("heading", "owner"),
+    [("Top level", bh), ("HMM", bh.HMM), ("Fit", bh.Fit), ("Posterior", bh.Posterior)],
+)
+def test_the_reference_gives_the_real_arguments(heading, owner):
+    section = API.split(f"\n## {heading}\n")[1].split("\n## ")[0]
+    calls = re.findall(r"`(\w+)\(([^`]*)\)`", section)
+    assert calls
+    for name, arguments in calls:
+        listed = re.findall(r"(?:^|, )([a-z_]\w*)", re.sub(r"\(.*?\)", "", arguments))
+        function = getattr(owner, name)
+        real = inspect.signature(function).parameters.values()
+        named = [p.name for p in real if p.kind != p.VAR_KEYWORD and p.name[0] != "_"]
+        if owner is not bh:
+            named = named[1:]
+        elif len(named) < len(real) and issubclass(type(function), type):
+            named = list(getattr(function, "parameters", named))
+        assert listed == named, name
