@@ -50,7 +50,12 @@ def diagnostics(two, three, **_):
     assert np.ptp(two.draws["loc"].mean("draw").values, axis=0).min() > 1
     assert three.diagnostics().ok
     np.testing.assert_allclose(three.params["loc"], [-4, 0, 4], atol=0.3)
-    assert two.residuals()["y"].autocorr() > 0.3 > abs(three.residuals()["y"].autocorr())
+    wrong, cured = (
+        np.mean([fit.residuals()["y"].autocorr(lag) for lag in range(1, 11)])
+        for fit in (two, three)
+    )
+    # Four standard errors of this mean, were the residuals independent.
+    assert wrong > 4 / np.sqrt(10 * 140) > abs(cured)
 
 
 def numpyro_model(mcmc, draws, volatile, **_):
