@@ -6,7 +6,7 @@ import warnings
 import jax
 
 import bayeshmm as bh
-from benchmarks import accelerator, estimation, processes, queries, sampling
+from benchmarks import accelerator, estimation, families, processes, queries, sampling, variational
 from benchmarks.harness import ROOT
 from benchmarks.tables import table, write_block
 
@@ -18,9 +18,11 @@ SUITES = {
         sampling.sweeps,
         estimation.ml,
         estimation.regression,
+        variational.variational,
         queries.queries,
         queries.gradient,
         queries.latency,
+        families.families,
         processes.startup,
         processes.scale,
         accelerator.gpu,

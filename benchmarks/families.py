@@ -29,7 +29,9 @@ CASES = [
     (
         bh.GaussianMixture(2),
         {"loc": PAIRS, "scale": 0.7, "probs": np.full((3, 2), 0.5)},
-        lambda loc, scale, probs: dist.MixtureSameFamily(dist.Categorical(probs), dist.Normal(loc, scale)),
+        lambda loc, scale, probs: dist.MixtureSameFamily(
+            dist.Categorical(probs), dist.Normal(loc, scale)
+        ),
     ),
     (bh.Exponential(), {"rate": SIZES**2}, dist.Exponential),
     (
@@ -68,7 +70,10 @@ def families() -> Iterator[dict]:
             terms = distribution(**values).log_prob(y[:, None])
             return peers.forward_scan(*map(jnp.log, chain.values()), terms)
 
-        ours, theirs = timed(lambda: known.score(y), 0.1), timed(lambda: float(plain(values, y)), 0.1)
+        ours, theirs = (
+            timed(lambda: known.score(y), 0.1),
+            timed(lambda: float(plain(values, y)), 0.1),
+        )
         work = f"`{type(family).__name__}`, T={STEPS:,}"
         require(np.isclose(ours.result, theirs.result, 1e-7), work)
         fit = timed(lambda: model.fit_ml(y), 0)

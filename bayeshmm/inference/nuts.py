@@ -108,9 +108,17 @@ class Nuts(Sampler):
         return Chain(words, 0, top)
 
     def warm_up(
-        self, workers: Workers, chains: list[Chain], num_warmup: int | None, target: float
+        self,
+        workers: Workers,
+        chains: list[Chain],
+        num_warmup: int | None,
+        target: float,
+        longest: float,
     ) -> tuple[list[Chain], np.ndarray]:
-        """Tune the step size and the whitening. Gives the chains and their last draws."""
+        """Tune the step size and the whitening. Gives the chains and their last draws.
+
+        It gives up once trajectories average more than `longest` steps.
+        """
         stages = np.array(_STAGES)
         if num_warmup is not None:
             stages = np.diff((stages.cumsum() * num_warmup) // stages.sum(), prepend=0)
@@ -118,7 +126,7 @@ class Nuts(Sampler):
         for number, length in enumerate(stages):
             chains, rows = self.tune(workers, chains, int(length), target)
             rows = rows[:, length // 5 :]
-            if number == len(stages) - 1:
+            if number == len(stages) - 1 or self.stat(rows, "n_steps").mean() > longest:
                 break
             # Chains about one mode share a centre, and pool what they learn.
             modes = [chain.state.centre.tobytes() for chain in chains]

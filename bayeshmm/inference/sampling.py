@@ -28,8 +28,8 @@ _GIBBS_WARMUP = 100
 _TARGETS = (0.8, 0.95, 0.99)  # acceptance rates for NUTS, each tried if the last diverged
 # One leapfrog step costs about this many Gibbs sweeps.
 _LEAPFROG = 1.5
-# Work is states times steps. Sampling longer stops at this much, some 20 s of one core.
-_BUDGET = 2e9
+# Work is states times steps. Sampling longer stops at this much, some 10 s of one core.
+_BUDGET = 1e9
 _OVERHEAD = 1000  # the work that an iteration costs on no data at all
 
 
@@ -86,15 +86,8 @@ class Sampling:
             return self._sample_nuts(nuts, *self._warm_nuts(nuts))
         kernel = Gibbs(self.joint, self.batch)
         chains, slowness = self._warm_gibbs(kernel)
-        # NUTS must save more than the seconds that it takes to compile.
-        if sampler == "auto" and slowness > 12 and slowness * self._work > 150_000:
-            nuts = Nuts(self.joint, self.batch)
-            warm, rows = self._warm_nuts(nuts)
-            regular = not nuts.stat(rows, "diverging").any()
-            if regular and _LEAPFROG * nuts.stat(rows, "n_steps").mean() < slowness:
-                run = self._sample_nuts(nuts, warm, rows)
-                if not run.stats["diverging"].any() and not self._needs_more(run):
-                    return run
+        if sampler == "auto" and (run := self._nuts_if_faster(slowness)) is not None:
+            return run
         most = self._affordable(1)
         thin = int(min(np.ceil(slowness / 6), most))
         if self.num_warmup is None and slowness > 4:
@@ -141,9 +134,24 @@ class Sampling:
         packed = self._aligned(rows[:, count // 5 :, : -len(kernel.stats)])
         return chains, autocorrelation_time(packed[..., self.joint.varies])
 
-    def _warm_nuts(self, nuts: Nuts) -> tuple[list[Chain], np.ndarray]:
+    def _warm_nuts(self, nuts: Nuts, longest: float = np.inf) -> tuple[list[Chain], np.ndarray]:
         chains = [nuts.start(mode, words) for mode, words in self._spread(self.modes)]
-        return nuts.warm_up(self.workers, chains, self.num_warmup, _TARGETS[0])
+        return nuts.warm_up(self.workers, chains, self.num_warmup, _TARGETS[0], longest)
+
+    def _nuts_if_faster(self, slowness: float) -> Run | None:
+        """NUTS wins where Gibbs is slow and yet the data make the posterior nearly normal."""
+        # It must also save more than the seconds that it takes to compile.
+        is_slow = slowness > 12 and slowness * self._work > 150_000
+        if not is_slow or self.optima[0].occupancy.min(initial=np.inf) < 300 or len(self.modes) > 1:
+            return None
+        nuts, longest = Nuts(self.joint, self.batch), min(slowness / _LEAPFROG, 32)
+        chains, rows = self._warm_nuts(nuts, longest)
+        if not rows.size or nuts.stat(rows, "diverging").any():
+            return None
+        if nuts.stat(rows, "n_steps").mean() > longest:
+            return None
+        run = self._sample(nuts, chains, 1, 1)[1]
+        return None if run.stats["diverging"].any() or self._needs_more(run) else run
 
     def _sample_nuts(self, nuts: Nuts, chains: list[Chain], rows: np.ndarray) -> Run:
         """Sample, with smaller steps for as long as trajectories diverge."""
