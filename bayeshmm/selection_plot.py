@@ -14,6 +14,7 @@ _STYLES = {
     "bic": ("BIC / 2", "#000000", "^"),
     "loo": ("LOO", "#0072B2", "o"),
     "holdout": ("held out", "#D55E00", "s"),
+    "elbo": ("ELBO", "#009E73", "D"),
 }
 _LINEAR = 10  # The axis is linear up to here, so one poor candidate does not flatten the rest.
 
@@ -34,6 +35,8 @@ def plot_selection(table: pd.DataFrame, best: int, criterion: str, ax: "Axes | N
         label, colour, marker = _STYLES[name]
         if name in ("aic", "bic"):
             loss, error = (table[name] - table[name].min()) / 2, None
+        elif name == "elbo":
+            loss, error = table[name].max() - table[name], None
         else:
             loss, error = -table[f"{name}_diff"], table[f"{name}_dse"]
         x = sizes + 0.07 * (i - (len(shown) - 1) / 2)

@@ -37,6 +37,7 @@ class Guesser:
     batch: Batch
     num_states: int
     exchangeable: bool
+    has_memory: bool  # whether neighbouring steps tend to share a state
 
     @classmethod
     def of(cls, joint: Joint, batch: Batch, exchangeable: bool) -> "Guesser":
@@ -44,12 +45,13 @@ class Guesser:
         features = np.hstack([_standard(c.family.features(observed)) for c, observed in channels])
         seen = ~np.isnan(features).all(1)
         features = np.nan_to_num(features).astype(np.float32)
-        return cls(features, seen, batch, joint.num_states, exchangeable)
+        has_memory = not joint.transitions.is_independent
+        return cls(features, seen, batch, joint.num_states, exchangeable, has_memory)
 
     def guess(self, number: int, seed: int) -> np.ndarray:
         """A state for each step, or -1. Low numbers are the guesses that most often succeed."""
         rng = np.random.default_rng([seed, number])
-        if not self.exchangeable and number % 6 == 3:
+        if self.has_memory and not self.exchangeable and number % 6 == 3:
             labels = self._in_order_of_time()
         else:
             labels = self._cluster(number, rng, self.seen, self.num_states)
@@ -89,7 +91,8 @@ class Guesser:
             x = x * np.array(rng.exponential(size=x.shape[1]), x.dtype)
         if with_spread:
             x = abs(x) if by_quantile else np.hstack([x, 2 * abs(x)])
-        x = _moving_average(x, min(window, 1 + int(rows.sum()) // (8 * count)))
+        if self.has_memory:
+            x = _moving_average(x, min(window, 1 + int(rows.sum()) // (8 * count)))
         sample = x[chosen]
         axis = np.linalg.eigh(np.atleast_2d(np.cov(sample.T)))[1][:, -1]
         axis = axis * np.sign(axis[abs(axis).argmax()])
