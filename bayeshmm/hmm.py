@@ -19,10 +19,12 @@ from bayeshmm.model.conjugate import Goal
 from bayeshmm.model.joint import Joint
 from bayeshmm.model.precision import double
 from bayeshmm.model.specification import Specification
+from bayeshmm.results.base import Prepared
 from bayeshmm.results.diagnostics import warn
 from bayeshmm.results.estimate import Estimate
 from bayeshmm.results.fit import Fit
 from bayeshmm.results.posterior import Posterior
+from bayeshmm.results.replicates import without_lagged_values
 from bayeshmm.results.variational import Variational
 
 _complete = jax.jit(Joint.complete)
@@ -223,7 +225,8 @@ class HMM(Specification):
         """
         table = as_table(data)
         joint = self.bind(table)
-        return joint.numpyro_model(joint.read(table))
+        batch = joint.read(table)
+        return joint.numpyro_model(batch, without_lagged_values(joint, Prepared(table, batch)))
 
     def _is_exact(self, table: Table, sampler: str) -> bool:
         """Whether one conjugate update gives the posterior, so that no chain need run."""

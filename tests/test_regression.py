@@ -1,4 +1,5 @@
 import numpy as np
+import numpyro
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
@@ -253,3 +254,16 @@ def test_an_exact_fit_has_no_ml_estimate(frame):
 def test_bad_arguments_are_named(arguments):
     with pytest.raises(ValueError, match=next(iter(arguments))):
         bh.Regression(**arguments)
+
+
+def test_simulating_refuses_a_missing_covariate():
+    fit = bh.HMM(1, bh.Regression(["x"], coef=[0, 1], scale=1), initial=[1])
+    with pytest.raises(ValueError, match="row 1"):
+        fit.with_params(transition=[[1]]).simulate(3, {"x": [0, np.nan, 1]})
+
+
+def test_the_prior_predictive_of_an_autoregression_is_not_the_data():
+    y = np.random.default_rng(0).normal(size=12)
+    model = bh.HMM(1, bh.Regression(lags=1, coef=[10, 0], scale=0.01)).numpyro_model(y)
+    trace = numpyro.handlers.trace(numpyro.handlers.seed(model, 0)).get_trace(observed=False)
+    np.testing.assert_allclose(trace["observed"]["value"], [y[0]] + [10] * 11, atol=0.05)

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from bayeshmm.inference.em import _extrapolate
+from bayeshmm.inference.em import extrapolate
 from bayeshmm.inference.workers import Tick
 from bayeshmm.kernels import exact, independent, meanfield
 from bayeshmm.kernels.trellis import Trellis
@@ -112,7 +112,7 @@ def climb(
         if len(trace) <= max_iter:
             three = before.vector, best.vector, best.ahead
             units = np.maximum.reduceat(abs(best.ahead), np.cumsum([0, *sizes[:-1]])) + 1e-300
-            leap, length = _extrapolate(*three, units.repeat(sizes), np.min(three, 0) <= 0, reach)
+            leap, length = extrapolate(*three, units.repeat(sizes), np.min(three, 0) <= 0, reach)
             landed = advance(leap)
             if landed.elbo >= best.elbo:
                 best, reach = landed, reach * (3 if length == reach else 1)

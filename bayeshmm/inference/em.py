@@ -68,7 +68,7 @@ def climb(
         before = best
         best, ahead = advance(ahead)
         if used < max_iter and best.objective > -np.inf:
-            leap, length = _extrapolate(before.packed, best.packed, ahead, units, signed, reach)
+            leap, length = extrapolate(before.packed, best.packed, ahead, units, signed, reach)
             landed, beyond = advance(leap)
             if (
                 not landed.objective >= best.objective
@@ -111,7 +111,7 @@ def _geometry(joint: Joint) -> tuple[np.ndarray, np.ndarray]:
     return joint.pack(units), joint.pack(signed)
 
 
-def _extrapolate(
+def extrapolate(
     first: np.ndarray,
     second: np.ndarray,
     third: np.ndarray,

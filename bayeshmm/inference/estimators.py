@@ -55,7 +55,7 @@ def require_count(name: str, value: Any, least: int = 1) -> int:
     return int(value)
 
 
-def _placed(function: Callable[..., T]) -> Callable[..., T]:
+def on_suited_device(function: Callable[..., T]) -> Callable[..., T]:
     """Run a function of a model and a table on the device that suits their size."""
 
     @functools.wraps(function)
@@ -66,7 +66,7 @@ def _placed(function: Callable[..., T]) -> Callable[..., T]:
     return placed_function
 
 
-@_placed
+@on_suited_device
 def estimate(
     model: Specification,
     table: Table,
@@ -88,7 +88,7 @@ def estimate(
     except ValueError as error:
         raise NoEstimateError(f"There is no {goal.upper()} estimate. {error}") from None
     symmetry = Symmetry.of(joint, batch)
-    start = None if init is None else _start_values(joint, init)
+    start = None if init is None else start_values(joint, init)
     restarts = None if restarts is None else require_count("restarts", restarts)
     tol = float(checked("tol", tol, (), constraints.nonnegative))
     search = Search(problem, symmetry, workers, require_count("max_iter", max_iter, 0), tol, seed)
@@ -113,7 +113,7 @@ def estimate(
     return joint, best._replace(packed=relabel.in_order(joint, best.packed, order)), labelled
 
 
-@_placed
+@on_suited_device
 def sample(
     model: Specification,
     table: Table,
@@ -188,7 +188,7 @@ def order_states(
     return order, Labelled(occupancy[order], name, tuple(overlapping))
 
 
-def _start_values(joint: Joint, init: Mapping[str, Any]) -> Values:
+def start_values(joint: Joint, init: Mapping[str, Any]) -> Values:
     """The checked values that `init` gives for free parameters."""
     parameters = {parameter.name: parameter for parameter in joint.parameters}
     values = {}

@@ -15,10 +15,10 @@ from bayeshmm.inference.convergence import mixing
 from bayeshmm.inference.estimators import (
     Labelled,
     NoEstimateError,
-    _placed,
-    _start_values,
+    on_suited_device,
     order_states,
     require_count,
+    start_values,
 )
 from bayeshmm.inference.problem import Problem
 from bayeshmm.inference.queries import require_possible
@@ -54,7 +54,7 @@ def obstacles(joint: Joint) -> list[str]:
     return gibbs.obstacles(joint) + ["initial='stationary'"] * stationary
 
 
-@_placed
+@on_suited_device
 def approximate(
     model: Specification,
     table: Table,
@@ -89,7 +89,7 @@ def approximate(
     _require_suitable(joint, batch, mean_field)
     require_room(joint, require_count("num_samples", num_samples))
 
-    start = None if init is None else _start_values(joint, init)
+    start = None if init is None else start_values(joint, init)
     symmetry, problem = Symmetry.of(joint, batch), Problem.of(joint, batch, "start")
     vectors, optima = [], []
     if resume is not None and _have_same_priors(joint, resume[0]):

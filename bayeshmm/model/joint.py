@@ -244,13 +244,13 @@ class Joint:
         """Packed parameters from the NumPyro model's prior."""
         return self.pack(jax.tree.map(jnp.asarray, numpyro.handlers.seed(self.declare, key)()))
 
-    def numpyro_model(self, batch: Batch) -> Callable[..., None]:
-        """The model as NumPyro runs it; see `HMM.numpyro_model`."""
+    def numpyro_model(self, batch: Batch, blank: Batch) -> Callable[..., None]:
+        """The model as NumPyro runs it. It scores `batch`, or simulates the gaps of `blank`."""
         steps = int(batch.real.sum())
 
         def model(observed: bool = True) -> None:
             # Copies, because JAX ties a captured array to the precision that first saw it.
-            joint, data = jax.tree.map(np.array, (self, batch))
+            joint, data = jax.tree.map(np.array, (self, batch if observed else blank))
             data = jax.tree.map(jnp.asarray, data)
             params = jax.tree.map(jnp.asarray, joint.declare())
             if observed:

@@ -2,16 +2,28 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
-from bayeshmm.results import decoding, forecast, paths, predictive, residuals, simulation, stream
-from bayeshmm.results.derived import Derived
+from bayeshmm.results import (
+    decoding,
+    dynamics,
+    forecast,
+    paths,
+    predictive,
+    residuals,
+    simulation,
+    stream,
+)
+from bayeshmm.results.base import Fitted
 from bayeshmm.results.labels import entry_names
-from bayeshmm.results.presentation import Presented
+from bayeshmm.results.plots import emissions, graph, predictions, states, transitions
+from bayeshmm.results.printing import Printed, Section
+from bayeshmm.results.storage import contents
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(Derived, Presented):
+class Fit(Fitted, Printed):
     """A model with draws of its parameters; known values and estimates are the case of one draw.
 
     Queries weight the draws equally and never refit. `data` defaults to the training data, and
@@ -32,6 +44,25 @@ class Fit(Derived, Presented):
     residuals = residuals.residuals
     predictive_check = predictive.predictive_check
 
+    transition_matrix = dynamics.transition_matrix
+    stationary = dynamics.stationary
+    dwell_time = dynamics.dwell_time
+    first_passage_time = dynamics.first_passage_time
+    transition_rates = dynamics.transition_rates
+
+    plot_transitions = transitions.plot_transitions
+    plot_stationary = transitions.plot_stationary
+    plot_graph = graph.plot_graph
+    plot_states = states.plot_states
+    plot_emissions = emissions.plot_emissions
+    plot_forecast = predictions.plot_forecast
+    plot_residuals = predictions.plot_residuals
+    save = contents.save
+
+    def __post_init__(self) -> None:
+        # The last digits of NumPy's sums depend on the layout in memory, which no file keeps.
+        object.__setattr__(self, "packed", np.ascontiguousarray(self.packed))
+
     @property
     def priors(self) -> list[str]:
         """The priors that the fit used, and its fixed values, a line each."""
@@ -51,3 +82,7 @@ class Fit(Derived, Presented):
         """One line on what this is."""
         kind = "Known parameters" if len(self.flat) == 1 else f"{len(self.flat):,} prior draws"
         return f"{kind} of a model with {len(self.states)} states"
+
+    def _sections(self) -> list[Section]:
+        priors = [f"  {line}" for line in self.priors]
+        return [self.title, *priors, self.summary(), *(f"Problem: {p}" for p in self.problems)]

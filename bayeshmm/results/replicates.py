@@ -46,7 +46,7 @@ def replicates(
     """One data set for each packed draw, with the data's lengths, covariates and gaps."""
     table, batch = prepared
     observed, steps, done = observed_values(fit.joint, prepared), table.num_steps, 0
-    blank = _without_lagged_values(fit.joint, prepared, observed)
+    blank = without_lagged_values(fit.joint, prepared)
     for (paths, values), inferred, totals in blocks.in_blocks(
         _replicate, fit, batch, packed, blank, seed
     ):
@@ -58,9 +58,9 @@ def replicates(
         yield Replicates(values, paths[:, :steps], inferred[:, :steps])
 
 
-def _without_lagged_values(joint: Joint, prepared: Prepared, observed: dict) -> Batch:
+def without_lagged_values(joint: Joint, prepared: Prepared) -> Batch:
     """The data, where lagged columns keep only the values that the likelihood takes as given."""
-    table, batch = prepared
+    (table, batch), observed = prepared, observed_values(joint, prepared)
     blank = {
         column: np.where(np.isnan(observed[name]), table.numbers(column), np.nan)
         for channel in joint.channels

@@ -44,6 +44,12 @@ def simulate(fit: Fitted, steps: Any, covariates: Any = None, *, seed: int = 0) 
         simulated, fit.joint, fit.joint.read(table), packed[None], seed=seed
     ).each
     columns = observations(fit.joint, [y[0] for y in values], table)
+    for name, y in columns.items():
+        for row in np.flatnonzero(pd.isna(y))[:1]:
+            raise ValueError(
+                f"Column {name!r} cannot be simulated at row {row}: either a covariate is missing "
+                "there (a column that the model itself makes cannot be one), or the lags explode."
+            )
     extras = {"state": state_names(fit, path[0, : len(frame)])} | (
         {"sequence": sequence} if several else {}
     )

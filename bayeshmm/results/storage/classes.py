@@ -34,7 +34,6 @@ _BOUND = (Part, Parameter, Space, States)
 
 def allowed(families: Iterable[type] = ()) -> dict[Name, type]:
     """This package's specifications, families, priors and fits, NumPyro's, and `families`."""
-    import_module("bayeshmm.relatives")  # Its models are found below only once they are defined.
     modules = pkgutil.walk_packages(model.__path__, f"{model.__name__}.")
     defined = [x for module in modules for x in vars(import_module(module.name)).values()]
     records = [x for x in defined if isinstance(x, type) and is_record(x)]
