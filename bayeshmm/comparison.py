@@ -1,6 +1,5 @@
 """ML, MAP and Bayes side by side."""
 
-import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +9,7 @@ import pandas as pd
 from bayeshmm import learning
 from bayeshmm.data import Table, as_table
 from bayeshmm.inference.estimators import NoEstimateError
-from bayeshmm.results.diagnostics import FitWarning, warn
+from bayeshmm.results.diagnostics import quietly, warn
 from bayeshmm.results.estimate import Estimate
 from bayeshmm.results.fit import Fit
 from bayeshmm.results.labels import entry_names, interval_names
@@ -37,7 +36,7 @@ class _Trial:
     def fit(self, name: str, table: Table) -> Fit:
         """The estimator's fit. It is for the caller to report its problems."""
         sampling = self.sampling if name == "bayes" else {}
-        with warnings.catch_warnings(action="ignore", category=FitWarning):
+        with quietly():
             return getattr(self.model, f"fit_{name}")(table, **self.options, **sampling)
 
 

@@ -1,9 +1,7 @@
 """The hidden Markov model, and the ways to fit it."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
-from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,17 +26,6 @@ from bayeshmm.results.replicates import without_lagged_values
 from bayeshmm.results.variational import Variational
 
 _complete = jax.jit(Joint.complete)
-_QUIET = ContextVar("quiet", default=False)
-
-
-@contextmanager
-def quietly() -> Iterator[None]:
-    """Fits made within, on this thread, keep their `problems` and do not warn of them."""
-    token = _QUIET.set(True)
-    try:
-        yield
-    finally:
-        _QUIET.reset(token)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -156,7 +143,7 @@ class HMM(Specification):
             )
         made = (run.sampler, run.stats, run.thin, num_modes, run.mixing, labelled)
         posterior = Posterior(self, joint, run.packed, _used(joint, table), *made)
-        _report(posterior, stacklevel=3)
+        warn(posterior.problems, stacklevel=3)
         return posterior
 
     @double
@@ -202,7 +189,7 @@ class HMM(Specification):
         drawn = ("vi", {}, 1, 1, None, best.labelled)
         climbed = (factorization, best.trace, best.converged, best.factors)
         fit = Variational(self, joint, best.packed[None], _used(joint, table), *drawn, *climbed)
-        _report(fit, stacklevel=3)
+        warn(fit.problems, stacklevel=3)
         return fit
 
     @double
@@ -260,7 +247,7 @@ class HMM(Specification):
             )
         made = (goal, best.log_likelihood, bool(best.converged), best.iterations, labelled)
         estimate = Estimate(self, joint, best.packed[None, None], _used(joint, table), *made)
-        _report(estimate, stacklevel=4)
+        warn(estimate.problems, stacklevel=4)
         return estimate
 
 
@@ -268,11 +255,6 @@ def _values_of(init: Any) -> Mapping[str, Any] | None:
     if not isinstance(init, Mapping | Fit | None):
         raise ValueError(f"init must be a dict of parameter values or a fit, got {init!r}.")
     return init.joint.unpack(init.centre) if isinstance(init, Fit) else init
-
-
-def _report(fit: Fit, stacklevel: int) -> None:
-    if not _QUIET.get():
-        warn(fit.problems, stacklevel + 1)
 
 
 def _used(joint: Joint, table: Table) -> Table:

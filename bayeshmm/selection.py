@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 
 from bayeshmm.data import Table, as_table
-from bayeshmm.hmm import HMM, quietly
+from bayeshmm.hmm import HMM
 from bayeshmm.inference.estimators import NoEstimateError, require_count
 from bayeshmm.model.specification import MAX_STATES
 from bayeshmm.results import loo
+from bayeshmm.results.diagnostics import quietly
 from bayeshmm.results.fit import Fit
 from bayeshmm.results.posterior import Posterior
 from bayeshmm.results.variational import Variational

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 import bayeshmm as bh
-from bayeshmm.hmm import quietly
+from bayeshmm.results.diagnostics import quietly
 from benchmarks import problems
 from benchmarks.harness import once, race, require, timed
 

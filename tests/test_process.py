@@ -196,6 +196,13 @@ def test_fits_survive_copying(posterior, copied):
 
 
 @pytest.mark.parametrize("copied", COPIES)
+def test_a_stream_goes_on_from_a_copy(posterior, copied):
+    stream = posterior.stream(Y)
+    for value in (0.3, 2.9):
+        assert_array_equal(copied(stream).update(value), stream.update(value))
+
+
+@pytest.mark.parametrize("copied", COPIES)
 def test_every_kind_of_model_survives_copying(copied):
     emissions, frame = everything()
     data, models = covariate_models()

@@ -77,7 +77,7 @@ def test_priors_beat_ml_on_short_series():
     scores = []
     for seed in range(25):
         y = counts([2, 6], steps=130, seed=seed)
-        with bh.hmm.quietly():
+        with bh.results.diagnostics.quietly():
             options = {"sampler": "gibbs", "num_chains": 2, "num_samples": 300}
             result = POISSON.compare_estimators(y, holdout=100, **options)
         scores.append(result.scores["per_step"])

@@ -20,6 +20,7 @@ from bayeshmm.inference.sampling import SAMPLERS, Run, Sampling, compile_ahead
 from bayeshmm.inference.search import Search, begin_at
 from bayeshmm.inference.symmetry import Symmetry, state_axes
 from bayeshmm.inference.workers import Workers
+from bayeshmm.model import limits
 from bayeshmm.model.conjugate import Goal
 from bayeshmm.model.joint import Joint
 from bayeshmm.model.parameter import checked
@@ -90,6 +91,7 @@ def estimate(
     symmetry = Symmetry.of(joint, batch)
     start = None if init is None else start_values(joint, init)
     restarts = None if restarts is None else require_count("restarts", restarts)
+    limits.require_runs("restarts", restarts or 1)
     tol = float(checked("tol", tol, (), constraints.nonnegative))
     search = Search(problem, symmetry, workers, require_count("max_iter", max_iter, 0), tol, seed)
     optima = search.run(restarts, start)
@@ -138,6 +140,12 @@ def sample(
         raise ValueError(
             f"Gibbs needs conjugate priors, and there is none here for {', '.join(names)}. "
             "Use sampler='nuts' or 'auto'."
+        )
+    limits.require_draws(sizes[0], max(sizes[1], num_warmup or 0), len(joint.varies))
+    if (sampler == "nuts" or gibbs.obstacles(joint)) and joint.num_free > limits.MAX_FREE:
+        raise ValueError(
+            f"The limit for NUTS is {limits.MAX_FREE:,} free parameters, got {joint.num_free:,}. "
+            "Use fewer states or groups, conjugate priors with Gibbs, or fit_map."
         )
     batch = joint.read(table)
     compiled = compile_ahead(joint, batch, sampler)

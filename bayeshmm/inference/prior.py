@@ -7,6 +7,7 @@ import numpy as np
 
 from bayeshmm.inference.chains import key_of, seed_words
 from bayeshmm.model.joint import Joint
+from bayeshmm.model.limits import require_draws
 
 # NumPyro keeps its handlers on one stack for all threads.
 _TRACING = threading.Lock()
@@ -14,6 +15,7 @@ _TRACING = threading.Lock()
 
 def draw_prior(joint: Joint, count: int, seed: int) -> np.ndarray:
     """Packed parameters, (count, packed)."""
+    require_draws(1, count, len(joint.varies))
     keys = jax.random.split(key_of(seed_words(seed)), count)
     with _TRACING:
         packed = np.array(jax.jit(jax.vmap(joint.draw_prior))(keys))

@@ -19,6 +19,7 @@ from bayeshmm.inference.nuts import Nuts
 from bayeshmm.inference.optimum import Optimum
 from bayeshmm.inference.symmetry import Symmetry, renamed
 from bayeshmm.inference.workers import Workers
+from bayeshmm.model import limits
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.joint import Joint
 from bayeshmm.model.precision import double
@@ -86,7 +87,8 @@ class Sampling:
             return self._sample_nuts(nuts, *self._warm_nuts(nuts))
         kernel = Gibbs(self.joint, self.batch)
         chains, slowness = self._warm_gibbs(kernel)
-        if sampler == "auto" and (run := self._nuts_if_faster(slowness)) is not None:
+        may_switch = sampler == "auto" and self._has_curvature
+        if may_switch and (run := self._nuts_if_faster(slowness)) is not None:
             return run
         most = self._affordable(1)
         thin = int(min(np.ceil(slowness / 6), most))
@@ -109,6 +111,11 @@ class Sampling:
         return 1 if self._modes is None else len(self._modes)
 
     @property
+    def _has_curvature(self) -> bool:
+        """Whether there is room for the matrix that NUTS and the weighing of modes need."""
+        return self.joint.num_free <= limits.MAX_FREE
+
+    @property
     def _work(self) -> float:
         """Of one sweep. The matrix product starts to tell at about 16 states."""
         size = self.joint.num_states
@@ -125,7 +132,7 @@ class Sampling:
 
     def _warm_gibbs(self, kernel: Gibbs) -> tuple[list[Chain], float]:
         """Warm chains, and how many sweeps they take to forget where they were."""
-        starts: list = self.optima if len(self.optima) == 1 else self.modes
+        starts: list = self.modes if len(self.optima) > 1 and self._has_curvature else self.optima
         chains = [Chain(words, 0, start.packed) for start, words in self._spread(starts)]
         count = _GIBBS_WARMUP if self.num_warmup is None else self.num_warmup
         chains, rows = kernel.run(self.workers, chains, count, "Warming up (Gibbs)")

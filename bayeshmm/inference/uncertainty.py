@@ -3,6 +3,7 @@
 import numpy as np
 
 from bayeshmm.inference import ascent
+from bayeshmm.model import limits
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.joint import Joint
 from bayeshmm.model.spaces import Bounded, Simplex
@@ -21,6 +22,9 @@ def standard_errors(
     """
     if not joint.num_free:
         return np.zeros(len(packed)), np.full(len(packed), "")
+    if joint.num_free > limits.MAX_FREE:
+        note = f"over {limits.MAX_FREE:,} parameters"
+        return np.full(len(packed), np.nan), np.full(len(packed), note)
     surface = ascent.Surface(joint, batch, False)
     information, jacobian = surface.curvature(ascent.unconstrain(joint, packed))
     eigenvalues, vectors = np.linalg.eigh(information)

@@ -30,12 +30,12 @@ from bayeshmm.model.averaged import obstacle
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.conjugate import draw_each, joined_noise
 from bayeshmm.model.joint import Joint
+from bayeshmm.model.limits import require_draws, require_runs
 from bayeshmm.model.parameter import checked
 from bayeshmm.model.pytree import Array
 from bayeshmm.model.specification import Specification
 
 FACTORIZATIONS = ("structured", "mean_field")
-MAX_VALUES = 200_000_000  # in all the draws together
 
 
 class Approximation(NamedTuple):
@@ -87,7 +87,8 @@ def approximate(
     # In a mixture the two are the same.
     mean_field = factorization == "mean_field" and not joint.transitions.is_independent
     _require_suitable(joint, batch, mean_field)
-    require_room(joint, require_count("num_samples", num_samples))
+    require_runs("restarts", restarts or 1)
+    require_draws(1, require_count("num_samples", num_samples), len(joint.varies))
 
     start = None if init is None else start_values(joint, init)
     symmetry, problem = Symmetry.of(joint, batch), Problem.of(joint, batch, "start")
@@ -135,7 +136,7 @@ def sample_exactly(
     require_count("num_warmup", num_warmup or 0, 0)
     joint = model.bind(table)
     batch, start = joint.read(table), joint.pack(joint.start)
-    require_room(joint, sizes[0] * sizes[1])
+    require_draws(*sizes, len(joint.varies))
     point = bound.step(joint, batch, bound.as_vector(bound.priors_of(joint)), None, start)
     if point.elbo == -np.inf:
         require_possible(joint, batch, table, start)
@@ -143,14 +144,6 @@ def sample_exactly(
     packed = packed.reshape(*sizes, -1)
     run = Run("exact", packed, {}, 1, mixing(packed[..., joint.varies]))
     return joint, run, Labelled(point.occupancy), 1
-
-
-def require_room(joint: Joint, count: int) -> None:
-    if (size := count * len(joint.varies)) > MAX_VALUES:
-        raise ValueError(
-            f"{count:,} draws would hold {size:,} values, and the limit is {MAX_VALUES:,}. "
-            "Lower num_samples."
-        )
 
 
 def draw(joint: Joint, factors: tuple, count: int, seed: int) -> np.ndarray:

@@ -13,6 +13,7 @@ from bayeshmm.data import Table
 from bayeshmm.model.batch import Lookup
 from bayeshmm.model.emissions.family import Columns, Family, Observed, seen_values
 from bayeshmm.model.groups import by_step
+from bayeshmm.model.limits import require_entries
 from bayeshmm.model.links import link_for
 from bayeshmm.model.parameter import Shared, Slot
 from bayeshmm.model.part import Part
@@ -173,6 +174,7 @@ def bind_channel(
         own = tuple((prefix + dim, labels) for dim, labels in resolved.axes(name, channel.columns))
         is_shared = name in fixed and isinstance(asked.get(name), Shared)
         axes = own if is_shared else (("state", states), *own)
+        require_entries(prefix + name, [len(labels) for _, labels in axes])
         slots[name] = Slot.of(prefix + name, axes, constraint, arguments.get(name))
 
     def finished(parameters: list, conjugate: Any = None) -> Channel:

@@ -17,6 +17,7 @@ from bayeshmm.model.batch import Batch
 from bayeshmm.model.channel import Channel
 from bayeshmm.model.conjugate import Goal
 from bayeshmm.model.initial import InitialPart
+from bayeshmm.model.limits import require_steps
 from bayeshmm.model.parameter import Parameter
 from bayeshmm.model.part import Part
 from bayeshmm.model.pooling import GroupValues
@@ -73,6 +74,8 @@ class Joint:
     def read(self, table: Table) -> Batch:
         """Checked data, ready for the compiled functions."""
         inputs = tuple(part.read(table) for part in self.parts)
+        varying = inputs[0] is not None and not self.transitions.is_independent
+        require_steps(table.num_steps, self.num_states, varying)
         return Batch.padded(inputs, inputs[1], table.known_codes(self.states))
 
     def columns_used(self, table: Table) -> list:

@@ -7,6 +7,7 @@ import numpy as np
 
 from bayeshmm.inference.chains import seed_words
 from bayeshmm.inference.queries import Query, over_draws
+from bayeshmm.model import limits
 from bayeshmm.model.batch import Batch
 from bayeshmm.results.base import Fitted
 
@@ -16,13 +17,7 @@ _BLOCK_VALUES = 4_000_000
 
 def require_room(what: str, remedy: str, **sizes: int) -> None:
     """Raise ValueError if an array of these named sizes is above the limit."""
-    total = np.prod(list(sizes.values()), dtype=object)
-    if total > MAX_VALUES:
-        factors = " x ".join(f"{size:,} {name}" for name, size in sizes.items() if size > 1)
-        raise ValueError(
-            f"{what} would hold {total:,} values ({factors}), and the limit is {MAX_VALUES:,}. "
-            f"{remedy}"
-        )
+    limits.require_room(what, remedy, MAX_VALUES, **sizes)
 
 
 def spread_draws(fit: Fitted, count: int) -> np.ndarray:

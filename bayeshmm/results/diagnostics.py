@@ -1,6 +1,9 @@
 """Whether a fit can be trusted, in plain words."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Self
 
 import numpy as np
@@ -12,6 +15,7 @@ from bayeshmm.inference.nuts import MAX_TREE_DEPTH
 
 # A state that holds fewer steps than this has nothing to learn its moves from.
 _EMPTY = 1.5
+_QUIET = ContextVar("quiet", default=False)
 
 
 class FitWarning(UserWarning):
@@ -38,9 +42,19 @@ class Diagnostics(str):
         return str(self)
 
 
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Fits made within, on this thread, keep their `problems` and do not warn of them."""
+    token = _QUIET.set(True)
+    try:
+        yield
+    finally:
+        _QUIET.reset(token)
+
+
 def warn(problems: list[str], stacklevel: int) -> None:
     """One warning for all problems, reported `stacklevel` frames above the caller."""
-    if problems:
+    if problems and not _QUIET.get():
         warnings.warn("\n".join(problems), FitWarning, stacklevel=stacklevel + 1)
 
 

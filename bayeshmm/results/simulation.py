@@ -7,17 +7,17 @@ import numpy as np
 import pandas as pd
 
 from bayeshmm.data import Data, Table, as_table
+from bayeshmm.data.grid import MAX_STEPS
 from bayeshmm.inference.chains import seed_words
 from bayeshmm.inference.estimators import require_count
 from bayeshmm.inference.queries import Answer, over_draws
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.joint import Joint
+from bayeshmm.model.limits import require_steps
 from bayeshmm.model.precision import double
 from bayeshmm.model.pytree import Array, Values
 from bayeshmm.results.base import Fitted
 from bayeshmm.results.decoding import state_names
-
-MAX_STEPS = 100_000_000
 
 
 @double
@@ -36,6 +36,7 @@ def simulate(fit: Fitted, steps: Any, covariates: Any = None, *, seed: int = 0) 
     lengths = [require_count("steps", n) for n in (steps if several else [steps])]
     if not 0 < sum(lengths) <= MAX_STEPS:
         raise ValueError(f"simulate makes 1 to {MAX_STEPS:,} steps in all, got {sum(lengths):,}.")
+    require_steps(sum(lengths), len(fit.states))
     sequence = np.repeat(np.arange(len(lengths)), lengths)
     frame = _inputs(fit, covariates, sequence)
     table = as_table(Data(unobserved(fit.joint, frame), sequence=sequence if several else None))

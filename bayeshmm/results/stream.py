@@ -113,6 +113,16 @@ class Stream:
     def __repr__(self) -> str:
         return f"Stream(columns {show_all(self.columns)}; {self.num_steps:,} observations taken)"
 
+    def __getstate__(self) -> dict[str, Any]:
+        """As NumPy arrays, since JAX would unpickle its own in single precision."""
+        arrays = jax.device_get({"_fixed": self._fixed, "_carried": self._carried})
+        return vars(self) | arrays | {"_row_layout": (), "_step": None}
+
+    @double
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._fixed, self._carried = jax.device_put((self._fixed, self._carried))
+
     def _continue(self, given: Any, packed: np.ndarray) -> np.ndarray:
         """Keep the last rows of `given`, and return each draw's log filtered probabilities."""
         fit = self._fit
