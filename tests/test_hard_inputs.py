@@ -398,3 +398,9 @@ def test_labels_that_read_the_same(twin):
     for kept in (labels.astype("category"), labels.replace(twin, "WET")):
         assert len(model.knowing(as_table(kept)).emissions.categories) == 5
         assert "5 sequences" in repr(bh.Data(Y[:6], sequence=kept.fillna("wet")))
+
+
+def test_two_modes_of_exactly_equal_height_are_both_found():
+    half = gaussian_series(150, loc=(-4, 0, 4), scale=0.7, stay=0.85)[0]
+    with pytest.warns(bh.FitWarning, match="multimodal"):
+        assert TWO.fit_bayes(np.append(half, -half[::-1])).num_modes == 2

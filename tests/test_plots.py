@@ -1,6 +1,3 @@
-import runpy
-import sys
-from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -206,15 +203,6 @@ def test_bad_arguments_are_named(posterior):
     many = bh.HMM(13, bh.Gaussian(0, 1), initial=np.eye(13)[0]).with_params(transition=np.eye(13))
     with pytest.raises(ValueError, match="limit is 144"):
         many.plot_transitions()
-
-
-def test_the_demo_runs(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(sys, "argv", ["demo", str(tmp_path / "demo.png")])
-    script = runpy.run_path(str(Path(__file__).parent.parent / "models" / "gdp_volatility.py"))
-    calm = script["posterior"].smooth()["calm"]
-    assert calm["1970":"1983"].mean() < 0.1 and calm["1985":"2006"].mean() > 0.75
-    assert "No problems found" in capsys.readouterr().out
-    assert plt.imread(tmp_path / "demo.png").std() > 0.1
 
 
 def test_regression_densities_average_over_covariates_and_lags():

@@ -9,7 +9,7 @@ import numpy as np
 
 from bayeshmm.inference.optimum import Optimum, collapse
 from bayeshmm.inference.problem import Problem
-from bayeshmm.inference.relabel import in_order, profiles
+from bayeshmm.inference.relabel import in_order, matching
 from bayeshmm.inference.starts import Guesser
 from bayeshmm.inference.symmetry import Symmetry
 from bayeshmm.inference.workers import Tick, Workers, no_tick
@@ -100,11 +100,11 @@ class Search:
 
     def _rough(self, heats: list[Optimum], count: int) -> list[Optimum]:
         """The best `count` distinct heats climbed further; the next ones if all those collapse."""
-        heats, race = _distinct(self._race.joint, heats), self._race
+        heats, race = self._distinct(self._race, heats), self._race
         climb = partial(race.climb, min(self.max_iter, 200), max(self.tol, _ROUGH))
         for begin in range(0, len(heats), count):
             if ends := self._each(climb, heats[begin : begin + count], race, "Climbing", 100):
-                return _distinct(race.joint, ends)
+                return self._distinct(race, ends)
         return []
 
     def _finish(self, ends: list[Optimum], margin: float) -> list[Optimum]:
@@ -112,7 +112,7 @@ class Search:
         while ends:
             count = sum(not end.objective < ends[0].objective - margin for end in ends[:4])
             if tops := self._each(task, ends[:count], self.problem, "Climbing", 200):
-                return _distinct(self.problem.joint, tops)
+                return self._distinct(self.problem, tops)
             ends = ends[count:]
         return []
 
@@ -129,7 +129,24 @@ class Search:
         return _best_first(proper)
 
     def _merged(self, ends: list[Optimum], more: list[Optimum]) -> list[Optimum]:
-        return _distinct(self.problem.joint, _best_first(ends + more))
+        return self._distinct(self._race, _best_first(ends + more))
+
+    def _distinct(self, on: Problem, ends: list[Optimum]) -> list[Optimum]:
+        """The climbs, less any that repeats an earlier one, perhaps under other labels."""
+        joint, kept = on.joint, ends[:1]
+
+        def repeats(end: Optimum, other: Optimum) -> bool:
+            if other.objective - end.objective > 0.02:
+                return False
+            # Equal heights are two peaks only if there is a valley between them.
+            order = matching(joint, self.symmetry, *map(joint.unpack, (end.packed, other.packed)))
+            middle = joint.average(np.array([in_order(joint, end.packed, order), other.packed]))
+            return on.evaluate(middle).objective > end.objective - 0.1
+
+        for end in ends[1:]:
+            if not any(repeats(end, other) for other in kept):
+                kept.append(end)
+        return kept
 
     def _filled(self, init: Values) -> Optimum:
         """The user's start, with any emission parameters that it lacks taken from a first guess."""
@@ -171,21 +188,6 @@ def _heat(
 
 def _best_first(ends: list[Optimum]) -> list[Optimum]:
     return sorted(ends, key=lambda end: -end.objective)
-
-
-def _distinct(joint: Joint, ends: list[Optimum]) -> list[Optimum]:
-    """The climbs, less any that repeats an earlier one under other labels."""
-    if not ends:
-        return []
-    # Sorting each feature over the states forgets their labels.
-    shapes = np.sort(profiles(joint, joint.unpack(np.array([end.packed for end in ends]))), 1)
-    slack = 0.1 * np.ptp(shapes, axis=1) + 1e-12
-    kept: list[int] = []
-    for i, end in enumerate(ends):
-        level = [j for j in kept if abs(end.objective - ends[j].objective) < 0.02]
-        if not any((abs(shapes[i] - shapes[j]) <= slack[j]).mean() > 0.7 for j in level):
-            kept.append(i)
-    return [ends[i] for i in kept]
 
 
 def _swaps(joint: Joint, symmetry: Symmetry, end: Optimum) -> list[Optimum]:

@@ -97,7 +97,8 @@ def mixing_problems(
     problems = []
     worst = int(np.nanargmax(mixing.r_hat))
     r_hat = f"R-hat is {mixing.r_hat[worst]:.3f} for {names[worst]}"
-    if mixing.r_hat[worst] > MAX_R_HAT and (num_modes > 1 or _apart(draws[..., worst])):
+    is_split = mixing.r_hat[worst] > MAX_R_HAT and (num_modes > 1 or _apart(draws[..., worst]))
+    if is_split:
         problems.append(
             f"The posterior is multimodal: chains stay in different modes ({r_hat}), and these "
             "are not the same fit under other labels. The draws are not weighted by each mode's "
@@ -110,7 +111,7 @@ def mixing_problems(
             "states if some look alike."
         )
     ess = np.fmin(mixing.ess_bulk, mixing.ess_tail)
-    if np.nanmin(ess) < MIN_ESS:
+    if np.nanmin(ess) < MIN_ESS and not is_split:
         problems.append(
             f"The effective sample size (ESS) is {np.nanmin(ess):.0f} for "
             f"{names[np.nanargmin(ess)]}, below {MIN_ESS}, so means and intervals are imprecise. "
