@@ -23,14 +23,22 @@ def main(names: list[str]) -> bool:
         outcome = CASES[name].run(DATA_SETS)
         outcome.ranks.to_csv(RANKS / f"{name}.csv")
         row = judged(name, outcome)
-        rows = {old["Case"]: old for old in report.recorded("calibration")} | {name: row}
-        report.record("calibration", [rows[case] for case in CASES if case in rows])
+        record([row])
         quantity, test = adjusted(outcome.ranks).index[0]
         counts = np.bincount(outcome.ranks[quantity], minlength=RANKED + 1)
         print(f"{' | '.join(row.values())} | {time.process_time() - began:.0f} s of CPU")
         print(f"  least uniform, in {test}: {quantity}, with ranks {counts}", flush=True)
         passed &= row["Result"] == "pass"
     return passed
+
+
+def record(new: list[dict]) -> None:
+    """Write these rows among the earlier ones. A case with no row yet says so."""
+    rows = {
+        row["Case"]: row for row in report.recorded("calibration") + new if row.get("Data sets")
+    }
+    unrun = {case: {"Case": case, "Result": "not run"} for case in CASES if case not in rows}
+    report.record("calibration", [*(rows[case] for case in CASES if case in rows), *unrun.values()])
 
 
 def judged(name: str, outcome: Outcome) -> dict[str, str]:
