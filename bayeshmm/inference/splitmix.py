@@ -36,7 +36,7 @@ SPLITMIX = define_prng_impl(
     seed=lambda seed: _words(jnp.asarray(seed, np.uint64)),
     split=lambda words, shape: _words(_stream(words, shape)),
     random_bits=lambda words, width, shape: _stream(words, shape).astype(f"uint{width}"),
-    fold_in=lambda words, index: _words(_mix(_stream(words, ()) + index.astype(np.uint64))),
+    fold_in=lambda words, index: _words(_mix(_stream(words, ()) + jnp.asarray(index, np.uint64))),
     name="splitmix64",
     tag="smx",
 )

@@ -75,7 +75,7 @@ class Guesser:
         divided = kept if number % size == freed else number % size
         rows = labels == divided
         if rows.sum() > 1:
-            recipe = rng.choice([0, 0, 1, 2, 3, 4, 11]) if number >= size else 0
+            recipe = int(rng.choice([0, 0, 1, 2, 3, 4, 11])) if number >= size else 0
             labels[rows & (self._cluster(recipe, rng, rows, 2) == 1)] = freed
         return self._agreeing_with_known(labels)
 

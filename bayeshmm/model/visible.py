@@ -16,7 +16,8 @@ class Visible(Channel):
 
     @classmethod
     def of(cls, channel: Channel) -> "Visible":
-        return cls(**{f.name: getattr(channel, f.name) for f in fields(cls)} | {"parameters": ()})
+        own: dict = {field.name: getattr(channel, field.name) for field in fields(cls)}
+        return cls(**own | {"parameters": ()})
 
     def by_state(self, params: Values, num_states: int) -> Values:
         return {"probs": jnp.eye(num_states)}
