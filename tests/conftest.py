@@ -1,7 +1,9 @@
+import itertools
 import json
 import os
 from pathlib import Path
 
+import jax
 import pandas as pd
 import pytest
 
@@ -22,3 +24,14 @@ def reference():
         return pd.read_csv(folder / name / "data.csv"), {case["id"]: case for case in cases}
 
     return load
+
+
+_MODULES = itertools.count(1)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def release_compiled_code():
+    """The whole suite's compiled code would pass Linux's limit on a process's memory maps."""
+    yield
+    if next(_MODULES) % 7 == 0:
+        jax.clear_caches()
