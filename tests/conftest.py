@@ -33,5 +33,5 @@ _MODULES = itertools.count(1)
 def release_compiled_code():
     """The whole suite's compiled code would pass Linux's limit on a process's memory maps."""
     yield
-    if next(_MODULES) % 7 == 0:
+    if next(_MODULES) % 4 == 0:
         jax.clear_caches()
