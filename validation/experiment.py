@@ -128,9 +128,7 @@ class Case:
 
     def _extremes(self, name: str, value: np.ndarray, dims: tuple) -> Values:
         """Each entry's least and greatest value over states and components, or over moves."""
-        labelled = [
-            i for i, dim in enumerate(dims) if dim in ("state", "component") or "_state" in dim
-        ]
+        labelled = [i for i, dim in enumerate(dims) if dim.endswith(("state", "component"))]
         value = np.moveaxis(value, labelled, range(-len(labelled), 0))
         if "from_state" in dims:
             value = value[..., self.chain.moves]
