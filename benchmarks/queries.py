@@ -29,7 +29,7 @@ def dynamax_queries() -> dict:
     return {
         "score": compiled(lambda *xs: hmm.hmm_filter(*xs).marginal_loglik),
         "smooth": compiled(
-            lambda *xs: hmm.hmm_smoother(*xs, compute_trans_probs=False).smoothed_probs
+            lambda *xs: hmm.hmm_smoother(*xs).smoothed_probs
         ),
         "decode": compiled(hmm.hmm_posterior_mode),
     }

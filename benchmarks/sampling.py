@@ -101,7 +101,7 @@ def sweeps() -> Iterator[dict]:
         ours = timed(lambda: model.fit_bayes(y, sampler="gibbs", num_warmup=100))
         count = 4 * (100 + 1000 * ours.result.thin)
         start = hmm.HiddenMarkovModel(problems.sticky(size, 0.95), probs)
-        start = hmm.MaximumLikelihoodHMM(start, reversible=False, maxit=1).fit_fetch([y])
+        start = hmm.MaximumLikelihoodHMM(start, 1, reversible=False, maxit=1).fit_fetch([y])
         peer = hmm.BayesianHMM(start, n_samples=300, reversible=False, stride=1)
         theirs, seconds = once(lambda: peer.fit([y], n_burn_in=0).fetch_model())
         stays = np.mean([np.diag(s.transition_model.transition_matrix) for s in theirs.samples], 0)
