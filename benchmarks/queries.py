@@ -28,9 +28,7 @@ def dynamax_queries() -> dict:
 
     return {
         "score": compiled(lambda *xs: hmm.hmm_filter(*xs).marginal_loglik),
-        "smooth": compiled(
-            lambda *xs: hmm.hmm_smoother(*xs).smoothed_probs
-        ),
+        "smooth": compiled(lambda *xs: hmm.hmm_smoother(*xs).smoothed_probs),
         "decode": compiled(hmm.hmm_posterior_mode),
     }
 

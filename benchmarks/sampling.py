@@ -51,7 +51,8 @@ def bayes() -> Iterator[dict]:
         y, _, truth = problems.gaussians(size, steps, gap, stay)
         ours = timed(lambda: bh.HMM(size, bh.Gaussian()).fit_bayes(y), 3)
         theirs = {"NumPyro": peers.numpyro_nuts(peers.numpyro_gaussians(y, size), truth)}
-        if peers.stan_model() is not None:
+        # Stan is the slower peer, and with more states would take many minutes.
+        if size <= 3 and peers.stan_model() is not None:
             theirs["Stan"] = peers.stan_nuts(y, truth)
         yield ess_row(
             f"K={size}, T={steps:,}, {gap} sd apart, stay {stay}", ours, theirs, "loc", target

@@ -9,6 +9,7 @@ from scipy import optimize, stats
 from series import gaussian_series, markov_path, sticky
 
 import bayeshmm as bh
+from bayeshmm.inference import chunks
 
 Y, PATH = gaussian_series()
 MOVES = np.histogram2d(PATH[:-1], PATH[1:], 2)[0]
@@ -159,3 +160,25 @@ def test_long_data_reach_the_optimum_of_a_start_at_the_truth():
 def test_bad_arguments_are_named(call, words):
     with pytest.raises(ValueError, match=words):
         call()
+
+
+def test_long_data_in_chunks_give_the_same_steps_and_score(monkeypatch):
+    y = np.where(np.arange(300) % 11 == 0, np.nan, Y)
+    data, start = (
+        [y[:1], y[1:120], y[120:]],
+        {"loc": [1, 2], "scale": 2, "transition": sticky(2, 0.7)},
+    )
+
+    def two_steps():
+        with pytest.warns(bh.FitWarning, match="did not converge"):
+            fit = GAUSSIAN.fit_map(data, init=start, max_iter=2)
+        return [*fit.centre, *fit.labelled.occupancy, fit.log_likelihood, fit.score()]
+
+    whole, lengths = two_steps(), []
+    choose = chunks.chunk_length
+    monkeypatch.setattr(chunks, "_CHUNK_CELLS", 200)
+    monkeypatch.setattr(
+        chunks, "chunk_length", lambda *given: lengths.append(choose(*given[:3], 0)) or lengths[-1]
+    )
+    assert_allclose(two_steps(), whole, rtol=1e-11)
+    assert set(lengths) == {90}

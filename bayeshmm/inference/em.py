@@ -1,15 +1,19 @@
 """Baum-Welch for ML and MAP, accelerated by squared extrapolation (SQUAREM)."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from bayeshmm.inference import chunks
 from bayeshmm.inference.optimum import Optimum, probabilities
 from bayeshmm.inference.workers import Tick
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.joint import Joint
 from bayeshmm.model.pytree import Array
 from bayeshmm.model.spaces import Bounded, Real, Simplex
+from bayeshmm.model.states import Expected
 
 # EM multiplies probabilities, so one that is nearly zero needs many steps to grow, and until then
 # looks converged. One that is growing is lifted to this.
@@ -17,23 +21,36 @@ _REVIVED = 1e-4
 # While climbing, probabilities stop shrinking here, so that they can still be seen to grow and the
 # scaled recursion stays exact. Those that end here are reported as 0.
 _DORMANT = 1e-100
+_WORTH_CHUNKS = 800_000  # steps times states
 
 
-@jax.jit
-def _step(joint: Joint, batch: Batch, packed: Array) -> Array:
+@partial(jax.jit, static_argnums=3)
+def _step(joint: Joint, batch: Batch, packed: Array, chunk: int | None) -> Array:
     """One E step and M step. One array comes back, since each transfer costs as much as a step."""
     params = joint.unpack(packed)
     for parameter in joint.parameters:
         if isinstance(parameter.space, Simplex):
             params[parameter.name] /= params[parameter.name].sum(-1, keepdims=True)
     params = joint.complete(params)
-    states, log_likelihood = joint.expect(joint.trellis(params, batch))
+
+    def totals(batch: Batch, states: Expected) -> tuple[list, Array]:
+        parts = zip(joint.parts, batch.inputs, strict=True)
+        statistics = [part.conjugate and part.statistics(params, x, states) for part, x in parts]
+        # Each step is either the first of its sequence or the end of a move.
+        starts = joint.initial.statistics(params, batch.inputs[1], states)
+        return statistics, starts + states.moves().sum(0)
+
+    if chunk is None:
+        states, log_likelihood = joint.expect(joint.trellis(params, batch))
+        statistics, occupancy = totals(batch, states)
+    else:
+        both, log_likelihood = chunks.expected_totals(joint, batch, params, chunk, totals)
+        statistics, occupancy = both
     updated = dict(params)
-    for part, inputs in zip(joint.parts, batch.inputs, strict=True):
+    for part, own in zip(joint.parts, statistics, strict=True):
         if part.conjugate is not None:
-            updated |= part.prefixed(part.posterior(params, inputs, states).mode(part.own(params)))
-    # Each step is either the first of its sequence or the end of a move.
-    occupancy = states.moves().sum(0) + joint.initial.statistics(params, batch.inputs[1], states)
+            values = part.own(params)
+            updated |= part.prefixed(part.conjugate.update(own, values).mode(values))
     objective = log_likelihood + joint.log_prior(params, sampling=False)
     fit = jnp.stack([objective, log_likelihood])
     return jnp.concatenate([joint.pack(params), joint.pack(updated), fit, occupancy])
@@ -41,7 +58,8 @@ def _step(joint: Joint, batch: Batch, packed: Array) -> Array:
 
 def step(joint: Joint, batch: Batch, packed: np.ndarray) -> tuple[Optimum, np.ndarray]:
     """The fit at `packed`, and the parameters after one step from there."""
-    out, size = np.asarray(_step(joint, batch, packed)), len(packed)
+    chunk = chunks.chunk_length(joint, batch, packed, _WORTH_CHUNKS)
+    out, size = np.asarray(_step(joint, batch, packed, chunk)), len(packed)
     objective, log_likelihood = out[2 * size : 2 * size + 2].tolist()
     objective = objective if np.isfinite(objective) else -np.inf
     return Optimum(out[:size], objective, log_likelihood, out[2 * size + 2 :]), out[size : 2 * size]
@@ -50,7 +68,7 @@ def step(joint: Joint, batch: Batch, packed: np.ndarray) -> tuple[Optimum, np.nd
 def climb(
     joint: Joint, batch: Batch, packed: np.ndarray, max_iter: int, tol: float, tick: Tick
 ) -> Optimum:
-    """Take EM steps until two cycles running gain less than `tol`, or for `max_iter` steps."""
+    """Take at most `max_iter` steps, until two cycles gain less than `tol`, or one far less."""
     is_probability = probabilities(joint)
     floor = np.where(is_probability & (packed > 0), _DORMANT, -np.inf)
     units, signed = _geometry(joint)
@@ -82,7 +100,8 @@ def climb(
             else:
                 reach = max(length / 3, 1.0)
         gain = best.objective - before.objective
-        calm = calm + 1 if -np.inf < gain < tol + 1e-14 * abs(best.objective) else 0
+        limit = tol + 1e-14 * abs(best.objective)
+        calm = calm + 1 + (gain < limit / 30) if -np.inf < gain < limit else 0
         if calm < 2:
             continue
         growing = is_probability & (best.packed < _REVIVED / 10) & (ahead > 1.01 * best.packed)

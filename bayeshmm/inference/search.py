@@ -155,7 +155,8 @@ class Search:
             guess = self._guesser.guess(0, self.seed)
             rest = joint.unpack(self._race.from_guess(guess, _WEIGHTS[0], no_tick))
         packed = joint.pack(rest | init)
-        if self.problem.evaluate(packed).objective == -np.inf:
+        on_edge = np.isin(packed[joint.varies], (0, 1)).any() and self.problem.joint.uses_prior
+        if on_edge and self.problem.evaluate(packed).objective == -np.inf:
             # An ML estimate may hold zeros, where a prior has no density.
             packed = packed + 0.001 * (joint.pack(joint.start) - packed)
         return begin_at(packed)

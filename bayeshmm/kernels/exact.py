@@ -36,9 +36,7 @@ def _filter_by_steps(trellis: Trellis) -> Filtered:
 def filter_states(trellis: Trellis) -> Filtered:
     """P(state at t | data up to t), and the log-likelihood that each step adds."""
     if not parallel.suits(trellis):
-        return _exactly(
-            trellis, lambda done: Filtered(*done[:2]), lambda: _filter_by_steps(trellis)
-        )
+        return _exactly(trellis, scaled.as_filtered, lambda: _filter_by_steps(trellis))
     log_increments, log_filtered = parallel.forward(trellis)
     # Only the steps in order keep an impossible sequence from spoiling the later ones.
     return lax.cond(

@@ -4,9 +4,18 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import DTypeLike
 
 from bayeshmm.kernels.branching import every_lane
-from bayeshmm.kernels.trellis import Smoothed, Trellis, at_step, finite_or_zero, largest, scan
+from bayeshmm.kernels.trellis import (
+    Filtered,
+    Smoothed,
+    Trellis,
+    at_step,
+    finite_or_zero,
+    largest,
+    scan,
+)
 
 # Up to this many states, adding outer products inside the loop beats a matrix product after it.
 _FEW_STATES = 8
@@ -50,6 +59,14 @@ def forward(trellis: Trellis) -> Pass:
     return Pass(shift - jnp.log(inverse), filtered, weight, inverse)
 
 
+def as_filtered(passed: Pass) -> Filtered:
+    """The result of a forward pass, in an array of its own.
+
+    If a branch hands on the loop's own output, XLA may copy all of it at every step of the loop.
+    """
+    return Filtered(passed.log_increments, jnp.minimum(passed.filtered, 1))
+
+
 def backward(trellis: Trellis, passed: Pass) -> Smoothed:
     """The backward recursion, scaled by the normalisers of the forward pass."""
     reverse = jnp.swapaxes(trellis.transition, -1, -2)
@@ -69,7 +86,7 @@ def backward(trellis: Trellis, passed: Pass) -> Smoothed:
     (_, gradient), (smoothed, messages) = scan(step, start, steps, True, lean=reverse.ndim == 2)
     if not in_loop:
         gradient = transition_gradient(trellis, passed.filtered, messages)
-    return Smoothed(passed.log_increments, passed.filtered, smoothed, gradient)
+    return Smoothed(*as_filtered(passed), smoothed, gradient)
 
 
 def transition_gradient(trellis: Trellis, filtered: Array, messages: Array) -> Array:
@@ -79,16 +96,16 @@ def transition_gradient(trellis: Trellis, filtered: Array, messages: Array) -> A
     return jnp.roll(filtered[:, :, None] * messages[:, None, :], 1, axis=0)
 
 
-def cannot_underflow(trellis: Trellis) -> Array:
-    """Whether every move is so likely that each state is refilled above any mass it can lose."""
-    info = jnp.finfo(trellis.log_weight.dtype)
-    return trellis.transition.min() >= float(info.tiny / info.eps) ** 0.5
+def least_safe_move(dtype: DTypeLike) -> float:
+    """If no move is rarer than this, each state is refilled above any mass that it can lose."""
+    info = jnp.finfo(dtype)
+    return float(info.tiny / info.eps) ** 0.5
 
 
 def is_exact(trellis: Trellis, passed: Pass) -> Array:
     """Whether the mass lost to underflow stayed below rounding error at every step."""
     possible = jnp.isfinite(passed.log_increments.sum())
-    refilled = every_lane(cannot_underflow(trellis))
+    refilled = every_lane(trellis.transition.min() >= least_safe_move(passed.weight.dtype))
     return every_lane(
         possible & lax.cond(refilled, lambda: True, lambda: _bounded(trellis, passed))
     )

@@ -1,5 +1,6 @@
 """Data as the compiled functions take them: padded to one of a few lengths."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -56,7 +57,7 @@ class Batch:
 
         def pad(array: np.ndarray, value: Any = None) -> np.ndarray:
             # Flags are off in the padding; other inputs repeat a row, which is sure to be valid.
-            padded = np.empty((size, *array.shape[1:]), array.dtype)
+            padded = _aligned((size, *array.shape[1:]), array.dtype)
             padded[:steps] = array
             padded[steps:] = value if value is not None else array.dtype != bool and array[-1]
             return padded
@@ -70,6 +71,14 @@ class Batch:
         first = self.first[steps] | (np.diff(steps, prepend=-2) != 1)
         transitions, _, *channels = map_rows(lambda x: x[steps], self.inputs)
         return Batch.padded((transitions, first, *channels), first, self.known[steps])
+
+
+def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """An empty array that JAX can use in place. It copies any that starts off a 64-byte line."""
+    size = math.prod(shape) * dtype.itemsize
+    room = np.empty(size + 64, np.uint8)
+    begin = -room.ctypes.data % 64
+    return room[begin : begin + size].view(dtype).reshape(shape)
 
 
 def padded_length(steps: int) -> int:

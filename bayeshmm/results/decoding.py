@@ -1,5 +1,6 @@
 """Scores and states of data: filtering, smoothing and decoding."""
 
+from functools import cache
 from typing import Any
 
 import jax.numpy as jnp
@@ -7,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bayeshmm.data import Table
+from bayeshmm.inference import chunks
 from bayeshmm.inference.queries import Answer, Query, over_draws, require_possible, step_scores
 from bayeshmm.kernels import exact, paths
 from bayeshmm.kernels.trellis import sum_states
@@ -15,6 +17,8 @@ from bayeshmm.model.joint import Joint
 from bayeshmm.model.precision import double
 from bayeshmm.model.pytree import Array, Values
 from bayeshmm.results.base import Fitted, Prepared
+
+_WORTH_CHUNKS = 200_000  # steps times states
 
 
 @double
@@ -27,7 +31,9 @@ def score(fit: Fitted, data: Any = None, given: Any = None, pointwise: bool = Fa
     prepared = table, batch = fit.prepare(data, given)
     past = None if given is None else _is_past(table, len(batch.first))
     if past is not None or not pointwise:
-        answer = fit.ask(_total, batch, past)
+        chunk = chunks.chunk_length(fit.joint, batch, fit.flat, _WORTH_CHUNKS)
+        query = _total if chunk is None or past is not None else _total_in_chunks(chunk)
+        answer = fit.ask(query, batch, past)
         if past is not None:
             fit.require_possible(prepared, answer.each)
     if not pointwise:
@@ -101,6 +107,14 @@ def _total(joint: Joint, batch: Batch, params: Values, key: Array, past: Array |
         return Answer(log_mean=exact.log_likelihood(trellis))
     terms = exact.filter_states(trellis).log_increments
     return Answer(log_mean=jnp.where(past, 0, terms).sum(), each=jnp.where(past, terms, 0).sum())
+
+
+@cache
+def _total_in_chunks(length: int) -> Query:
+    """Cached, so that it compiles once."""
+    return lambda joint, batch, params, key, extra: Answer(
+        log_mean=chunks.log_likelihood(joint, batch, params, length)
+    )
 
 
 def _filtered(joint: Joint, batch: Batch, params: Values, key: Array, extra: None) -> Answer:
