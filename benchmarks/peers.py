@@ -19,7 +19,7 @@ from numpyro.infer import NUTS, init_to_value
 
 from benchmarks.harness import installed, once
 
-CHAINS, WARMUP, DRAWS = 2, 150, 300
+CHAINS, WARMUP, DRAWS = 2, 500, 1000
 
 
 def forward_scan(log_initial: Any, log_transition: Any, log_emission: Any) -> Any:

@@ -16,6 +16,9 @@ from bayeshmm.inference.workers import num_cores
 from benchmarks import peers, problems
 from benchmarks.harness import Timed, duration, installed, once, require, timed, verdict
 
+# States, steps, the gap between means in standard deviations, the chance of staying, the target.
+CASES = [(3, 10_000, 2.5, 0.95, 30), (3, 5000, 1.3, 0.9, 20), (8, 10_000, 2.5, 0.95, 30)]
+
 
 def smallest_ess(draws: Any) -> float:
     arrays = [np.asarray(draws[name]) for name in draws if name != "initial"]
@@ -42,12 +45,7 @@ def ess_row(work: str, ours: Timed, theirs: dict, check: str, target: float | No
 
 
 def bayes() -> Iterator[dict]:
-    cases = [(3, 10_000, 2.5, 0.95, 30), (8, 10_000, 2.5, 0.95, 30), (3, 5000, 1.3, 0.9, 20)]
-    for size, steps, gap, stay, target in [
-        *cases,
-        (2, 700, 2.0, 0.9, None),
-        (5, 2500, 2.2, 0.9, None),
-    ]:
+    for size, steps, gap, stay, target in CASES:
         y, _, truth = problems.gaussians(size, steps, gap, stay)
         ours = timed(lambda: bh.HMM(size, bh.Gaussian()).fit_bayes(y), 3)
         theirs = {"NumPyro": peers.numpyro_nuts(peers.numpyro_gaussians(y, size), truth)}
