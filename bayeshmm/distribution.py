@@ -67,7 +67,10 @@ class HiddenMarkov(Distribution):
         self.time_varying = guess if given is None else tuple(sorted(given))
         self._guessed = tuple((name, leading[name]) for name in guess if given is None)
         batches = [x[:-1] if name in self.time_varying else x for name, x in leading.items()]
-        batches += [self.initial.shape[:-1], () if mask is None else self.observed.shape[:-1]]
+        batches += [
+            self.initial.shape[:-1],
+            () if self.observed is None else self.observed.shape[:-1],
+        ]
         try:
             batch = jnp.broadcast_shapes(*batches)
         except ValueError:

@@ -186,9 +186,9 @@ class HMM(Specification):
                 num_samples=num_samples,
                 seed=seed,
             )
-        drawn = ("vi", {}, 1, 1, None, best.labelled)
+        drawn: Any = ("vi", {}, 1, 1, None, best.labelled)
         climbed = (factorization, best.trace, best.converged, best.factors)
-        fit = Variational(self, joint, best.packed[None], _used(joint, table), *drawn, *climbed)
+        fit = Variational(self, joint, best.packed[None], _used(joint, table), *drawn + climbed)
         warn(fit.problems, stacklevel=3)
         return fit
 

@@ -163,7 +163,7 @@ class Hypotheses:
         prepared, covered = [], []
         for name, fit in self._fits.items():
             own = fit.prepare(table)
-            seen = {}
+            seen: dict = {}
             for channel, observed in zip(fit.joint.channels, own.batch.inputs[2:], strict=True):
                 masks = np.reshape(observed["seen"], (len(own.batch.first), -1)).T
                 seen |= dict(zip(channel.find(table), map(bytes, masks), strict=False))

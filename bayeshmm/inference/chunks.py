@@ -84,10 +84,10 @@ def _chunk(
 ) -> tuple[Batch, Trellis]:
     """A chunk, and its trellis with one more step in front that stands for all earlier ones."""
     rows = batch.inputs, batch.first, batch.real, batch.known
-    chunk = Batch(
-        *map_rows(lambda x: lax.dynamic_slice_in_dim(x, number * length, length), rows),
-        batch.penalty,
+    inputs, first, real, known = map_rows(
+        lambda x: lax.dynamic_slice_in_dim(x, number * length, length), rows
     )
+    chunk = Batch(inputs, first, real, known, batch.penalty)
     transition, log_weight, first = joint.trellis(params, chunk)
     log_weight = jnp.concatenate([safe_log(before)[None], log_weight])
     return chunk, Trellis(transition, log_weight, jnp.concatenate([jnp.ones(1, bool), first]))

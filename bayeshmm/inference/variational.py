@@ -187,7 +187,8 @@ def _require_suitable(joint: Joint, batch: Batch, mean_field: bool) -> None:
 
 
 def _have_same_priors(joint: Joint, other: Joint) -> bool:
-    (ours, layout), (theirs, same) = (jax.tree.flatten(bound.priors_of(x)) for x in (joint, other))
+    both: Any = [jax.tree.flatten(bound.priors_of(x)) for x in (joint, other)]
+    (ours, layout), (theirs, same) = both
     return layout == same and all(map(np.array_equal, ours, theirs))
 
 

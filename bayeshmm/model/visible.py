@@ -17,7 +17,8 @@ class Visible(Channel):
     @classmethod
     def of(cls, channel: Channel) -> "Visible":
         own: dict = {field.name: getattr(channel, field.name) for field in fields(cls)}
-        return cls(**own | {"parameters": ()})
+        own["parameters"] = ()
+        return cls(**own)
 
     def by_state(self, params: Values, num_states: int) -> Values:
         return {"probs": jnp.eye(num_states)}

@@ -97,7 +97,8 @@ class NetworkFit:
         if require_count("rows", rows) * sum(self.graph.shape(self.tables)) > 8 * MAX_CELLS:
             raise ValueError(f"The limit is {8 * MAX_CELLS:,} rows times labels. Ask for fewer.")
         rng, draws = np.random.default_rng(seed_words(seed)), self._draws
-        draw, codes = rng.integers(len(next(iter(draws.values())))), {}
+        draw = rng.integers(len(next(iter(draws.values()))))
+        codes: dict = {}
         for node, parents in self.graph.parents.items():
             probs = draws[node][draw][tuple(codes[parent] for parent in parents)]
             codes[node] = rng.multinomial(1, probs, size=rows).argmax(1)

@@ -109,7 +109,7 @@ def predictive_check(
                 simulated.append(np.array(list((new | of_states(path)).values())))
                 observed.append(np.array(list((fixed | of_states(inferred)).values())))
     labels = pd.MultiIndex.from_tuples(names, names=["column", "statistic"])
-    defined = ~(np.isnan(observed) | np.isnan(simulated)).all(0)
+    defined = ~(np.isnan(np.array(observed)) | np.isnan(np.array(simulated))).all(0)
     defined |= labels.get_level_values("column") == own["custom"]
     frames = (pd.DataFrame(x, columns=labels).rename_axis("draw") for x in (observed, simulated))
     seen, new = (frame.loc[:, defined] for frame in frames)
