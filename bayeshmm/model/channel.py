@@ -32,7 +32,7 @@ class Channel(Part):
         columns: Their names, which are "y", or "y0", "y1" and so on, for unnamed data.
         keyed: Whether the model named the columns, rather than taking all that have no role.
         named: Whether `columns` are the user's names.
-        others: Columns with another role, such as covariates.
+        others: Columns with another role: covariates, groups, and those of the other channels.
     """
 
     family: Family = static()
@@ -47,7 +47,10 @@ class Channel(Part):
             return self.columns
         spare = spare_columns(table, self.others)
         by_position = not (self.named and table.named) or (len(spare) == 1 and not self.keyed)
-        if by_position and len(spare) == len(self.columns) and not (self.keyed and len(spare) > 1):
+        if self.keyed:
+            # A key gives way only to a single column that no other part could mean.
+            by_position &= len(spare) == 1 and all(c in table.columns for c in self.others)
+        if by_position and len(spare) == len(self.columns):
             return spare
         if self.named and (table.named or self.keyed):
             return self.columns  # The table's own error names the missing column.
@@ -139,11 +142,14 @@ def spare_columns(table: Table, others: Columns) -> Columns:
     return tuple(column for column in table.columns if column not in others)
 
 
+def columns_of(key: Hashable) -> Columns:
+    """The columns that a dict key names."""
+    return () if key is None else key if isinstance(key, tuple) else (key,)
+
+
 def prefix_of(key: Hashable) -> str:
     """What a dict key puts before the names of its family's parameters."""
-    if key is None:
-        return ""
-    return "".join(f"{column}_" for column in (key if isinstance(key, tuple) else (key,)))
+    return "".join(f"{column}_" for column in columns_of(key))
 
 
 def bind_channel(
@@ -227,8 +233,7 @@ def _place(
 ) -> Channel:
     """A channel that knows its columns and nothing else yet."""
     if key is not None:
-        columns = key if isinstance(key, tuple) else (key,)
-        return Channel((), None, prefix_of(key), family, columns, True, True, others)
+        return Channel((), None, prefix_of(key), family, columns_of(key), True, True, others)
     spare = () if table is None else spare_columns(table, others)
     count = family.num_columns(fixed) if table is None else len(spare)
     if table is not None and (count == 0 or (count > 1 and not family.multivariate)):

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from bayeshmm.data import Table
-from bayeshmm.model.channel import Channel, bind_channel, pooled_arguments, prefix_of
+from bayeshmm.model.channel import Channel, bind_channel, columns_of, pooled_arguments, prefix_of
 from bayeshmm.model.emissions.family import Family
 from bayeshmm.model.initial import InitialPart, bind_initial, describe_initial, initial_slot
 from bayeshmm.model.joint import Joint
@@ -60,7 +60,7 @@ class Specification:
                 "initial='stationary' needs one transition matrix, but covariates change it at "
                 "every step. Leave initial out to estimate it, or give its probabilities."
             )
-        columns = [c for key in self.families for c in (key if isinstance(key, tuple) else (key,))]
+        columns = [c for key in self.families for c in columns_of(key)]
         names = self.emission_names
         if len(set(columns)) < len(columns) or len(set(names)) < len(names):
             raise ValueError(f"Each column may have one family, got {list(self.families)}.")
@@ -127,10 +127,11 @@ class Specification:
     def _bind_channels(
         self, others: tuple, table: Table | None, values: Values, priors: bool
     ) -> tuple[Channel, ...]:
-        return tuple(
-            bind_channel(family, key, others, self.states, table, values, priors)
-            for key, family in self.families.items()
-        )
+        channels = []
+        for key, family in self.families.items():
+            taken = (*others, *(c for k in self.families if k != key for c in columns_of(k)))
+            channels.append(bind_channel(family, key, taken, self.states, table, values, priors))
+        return tuple(channels)
 
     def _chain_names(self) -> list[str]:
         """The free parameters of the states' own distribution."""
