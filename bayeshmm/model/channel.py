@@ -14,12 +14,12 @@ from bayeshmm.model.batch import Lookup
 from bayeshmm.model.emissions.family import Columns, Family, Observed, seen_values
 from bayeshmm.model.groups import by_step
 from bayeshmm.model.limits import require_entries
-from bayeshmm.model.links import link_for
+from bayeshmm.model.links import Turning, link_for
 from bayeshmm.model.parameter import Shared, Slot
 from bayeshmm.model.part import Part
 from bayeshmm.model.pooling import Pooled, pool
 from bayeshmm.model.pytree import Array, Values, pytree, static
-from bayeshmm.model.spaces import Circular, Real, unwrapped
+from bayeshmm.model.spaces import Real
 from bayeshmm.model.states import States
 
 
@@ -112,12 +112,9 @@ class Channel(Part):
 
     def tidied(self, draws: Values) -> Values:
         """This channel's draws (N, ...) after the family's `tidy`."""
-        if not self.pooled:
-            return self.prefixed(self.family.tidy(self.own(draws)))
-        # The family knows nothing of groups, and would relabel the population apart from them.
-        angles = [p.name for p in self.parameters if isinstance(p.space, Circular)]
-        tidy = {name: unwrapped(draws[name]) for name in angles}
-        for p in (p for p in self.pooled if p.population in tidy):
+        tidy = self.prefixed(self.family.tidy(self.own(draws)))
+        for p in (p for p in self.pooled if isinstance(p.link, Turning)):
+            # The groups' angles follow their population's by whole turns.
             tidy[p.name] = draws[p.name] + (tidy[p.population] - draws[p.population])[:, None]
         return tidy
 

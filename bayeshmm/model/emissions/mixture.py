@@ -151,19 +151,27 @@ class GaussianMixture(Family):
         return spread.min(-2)
 
     def tidy(self, draws: Values) -> Values:
-        if self.keep_order:
+        # Pooled weights are log-odds against the first component, which sets it apart from two.
+        if self.keep_order or ("probs_spread" in draws and self.components > 2):
             return draws
-        arrays = {n: x[..., None] if n == "probs" else self._columns(x) for n, x in draws.items()}
-        shared = {name: x[:, None] for name, x in arrays.items() if x.ndim == 3}
-        # A shared parameter ties the components of all states together, so it alone orders them.
         embed: dict[str, Any] = {"loc": np.asarray, "scale": np.log, "probs": np.sqrt}
+        arrays = {
+            n: draws[n][..., None] if n == "probs" else self._columns(draws[n]) for n in embed
+        }
+        # A shared parameter ties the components of all states together, so it alone orders them.
+        shared = {name: x[:, None] for name, x in arrays.items() if x.ndim == 3}
         with np.errstate(all="ignore"):
             profile = [embed[name](x) for name, x in (shared or arrays).items()]
-        orders = _component_orders(np.nan_to_num(np.concatenate(profile, -1)))[..., None]
-        return {
-            name: np.take_along_axis(shared.get(name, x), orders, 2).reshape(draws[name].shape)
-            for name, x in arrays.items()
-        }
+        orders = _component_orders(np.nan_to_num(np.concatenate(profile, -1)))
+
+        def reordered(name: str, x: np.ndarray) -> np.ndarray:
+            stem, _, kind = name.partition("_")
+            index = orders[:, 0] if stem in shared else orders
+            index = index[:, None] if kind == "by_group" else index
+            index = index if index.ndim == x.ndim else index[..., None]
+            return np.take_along_axis(x, index, -1 if stem == "probs" or self.width == 1 else -2)
+
+        return {n: x if n == "probs_spread" else reordered(n, x) for n, x in draws.items()}
 
     def _columns(self, x: Array) -> Array:
         """With a last axis for the columns, even if there is one."""
