@@ -27,6 +27,14 @@ class Basis:
         identity = np.eye(len(self.unit))
         return (identity - identity[:, :1] * self.centre) / self.unit
 
+    def standard(self, coef: Array, by_column: bool = False) -> Array:
+        """The standard terms' coefficients, from the user's: (..., P), or (..., P, D)."""
+        return self.matrix @ coef if by_column else coef @ self.matrix.T
+
+    def in_units(self, standard: Array, by_column: bool = False) -> Array:
+        """The inverse of `standard`."""
+        return self.inverse @ standard if by_column else standard @ self.inverse.T
+
     def normal(self, loc: Array, rows: Array, columns: Array, shape: Shape) -> dist.Distribution:
         """The user's coefficients, if the standard ones are `loc + rows @ noise @ columns.T`.
 
@@ -56,17 +64,17 @@ class Coefficients(Real):
     step: Array
     by_column: bool = static()
 
+    @property
+    def steps(self) -> Array:
+        """What a unit of each free coordinate adds to its coefficient, at the terms' means."""
+        return self.step / (self.basis.unit[:, None] if self.by_column else self.basis.unit)
+
     def constrain(self, free: Array, shape: Shape) -> tuple[Array, Array]:
-        moved = self.step * free.reshape(shape)
-        slopes = self._times(np.eye(len(self.basis.unit)) / self.basis.unit, np.ones(shape))
-        log_jacobian = jnp.log(self.step * slopes).sum()
-        return self.centre + self._times(self.basis.inverse, moved), log_jacobian
+        moved = self.basis.in_units(self.step * free.reshape(shape), self.by_column)
+        return self.centre + moved, jnp.log(jnp.broadcast_to(self.steps, shape)).sum()
 
     def unconstrain(self, value: Array) -> Array:
         return (self.embed(value - self.centre) / self.step).ravel()
 
     def embed(self, value: Array) -> Array:
-        return self._times(self.basis.matrix, value)
-
-    def _times(self, matrix: Array, value: Array) -> Array:
-        return matrix @ value if self.by_column else value @ matrix.T
+        return self.basis.standard(value, self.by_column)

@@ -1,6 +1,6 @@
 """An emission channel: a family bound to its columns."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,16 +10,17 @@ import numpy as np
 from numpyro.distributions import Distribution
 
 from bayeshmm.data import Table
-from bayeshmm.model.batch import Lookup
+from bayeshmm.model.basis import Coefficients
+from bayeshmm.model.batch import Lookup, map_rows
 from bayeshmm.model.emissions.family import Columns, Family, Observed, seen_values
 from bayeshmm.model.groups import by_step
 from bayeshmm.model.limits import require_entries
 from bayeshmm.model.links import Turning, link_for
-from bayeshmm.model.parameter import Shared, Slot
+from bayeshmm.model.parameter import Parameter, Shared, Slot
 from bayeshmm.model.part import Part
 from bayeshmm.model.pooling import Pooled, pool
 from bayeshmm.model.pytree import Array, Values, pytree, static
-from bayeshmm.model.spaces import Real
+from bayeshmm.model.spaces import Real, Space
 from bayeshmm.model.states import States
 
 
@@ -85,14 +86,17 @@ class Channel(Part):
         values = self.by_state(params, num_states)
         if not self.pooled:
             return function(values, observed)
-        tables = {name: x for name, x in observed.items() if isinstance(x, Lookup)}
-        rows = {name: x for name, x in observed.items() if name not in (*tables, "groups")}
+        rows = {name: x for name, x in observed.items() if name != "groups"}
+
+        def is_lookup(x: Any) -> bool:
+            return isinstance(x, Lookup)
 
         def one_step(own: Values, row: Observed) -> Any:
-            result = function(values | own, tables | jax.tree.map(lambda x: x[None], row))
+            result = function(values | own, map_rows(lambda x: x[None], row))
             return jax.tree.map(lambda x: x[0], result)
 
-        return jax.vmap(one_step)(self.by_group(params, observed, num_states), rows)
+        axes = jax.tree.map(lambda x: None if is_lookup(x) else 0, rows, is_leaf=is_lookup)
+        return jax.vmap(one_step, (0, axes))(self.by_group(params, observed, num_states), rows)
 
     def by_group(self, params: Values, observed: Observed, num_states: int) -> Values:
         """The pooled parameters at each step, (T, K, ...)."""
@@ -180,19 +184,18 @@ def bind_channel(
         require_entries(prefix + name, [len(labels) for _, labels in axes])
         slots[name] = Slot.of(prefix + name, axes, constraint, arguments.get(name))
 
-    def finished(parameters: list, conjugate: Any = None) -> Channel:
+    def finished(parameters: list, conjugate: Any = None, usual: Sequence = ()) -> Channel:
+        spaces = {parameter.name: parameter.space for parameter in usual}
         for (name, slot), population in zip(slots.items(), list(parameters), strict=True):
             if name in pooled:
-                link = link_for(slot.constraint, slot.shape)
-                scale = pooled[name].spread or _default_spread(slot, defaults.get(name))
+                link = link_for(slot.constraint, slot.shape, spaces.get(slot.name))
+                scale = pooled[name].spread or _default_spread(spaces.get(slot.name))
                 about = (link, slot.constraint, pooled[name].by, scale)
                 parameters += pool(slot.name, population, slot.axes, *about, table, values)
         return replace(channel, parameters=tuple(parameters), conjugate=conjugate)
 
-    defaults: dict = {}
     if all(slot.fixed is not None for slot in slots.values()):
         return finished([slot.independent(None) for slot in slots.values()])
-
     assert table is not None
     observed = channel.read(table)
     for column, seen in zip(found, seen_values(observed), strict=False):
@@ -204,25 +207,31 @@ def bind_channel(
     if conjugate is not None:
         typical = conjugate.typical()
         parameters = [slot.under_conjugate(*typical[name]) for name, slot in slots.items()]
-    elif "prior" in arguments:
+        return finished(resolved.with_spaces(parameters, observed), conjugate)
+    if "prior" in arguments:
         raise ValueError(
             f"{family!r}: a joint prior= cannot go with a prior on a single parameter, with a "
             "shared mean or with pooling. Give one or the other."
         )
-    else:
-        defaults = resolved.priors_for(observed)
-        parameters = [slot.independent(defaults[name]) for name, slot in slots.items()]
-    return finished(resolved.with_spaces(parameters, observed), conjugate)
+    defaults = resolved.priors_for(observed)
+
+    def independent(own: Iterable[Slot]) -> list[Parameter]:
+        parameters = [slot.independent(defaults[n]) for n, slot in zip(slots, own, strict=True)]
+        return resolved.with_spaces(parameters, observed)
+
+    usual = independent(replace(slot, prior=None) for slot in slots.values()) if pooled else ()
+    return finished(independent(slots.values()), usual=usual)
 
 
 def pooled_arguments(family: Family) -> dict[str, Pooled]:
     return {name: x for name, x in family.arguments.items() if isinstance(x, Pooled)}
 
 
-def _default_spread(slot: Slot, default: Distribution | None) -> Array:
+def _default_spread(usual: Space | None) -> Array:
     """For a mean, about one sd of the data: its default prior is 2.5 of them wide."""
-    space = None if default is None else replace(slot, prior=None).independent(default).space
-    return 0.4 * space.unit if isinstance(space, Real) else np.array(1.0)
+    if isinstance(usual, Coefficients):
+        return 0.4 * usual.steps
+    return 0.4 * usual.unit if isinstance(usual, Real) else np.array(1.0)
 
 
 def _place(

@@ -5,8 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions import constraints
 
-from bayeshmm.model.pytree import Array, pytree
-from bayeshmm.model.spaces import Bounded, Circular, circular_mean, space_of
+from bayeshmm.model.basis import Basis, Coefficients
+from bayeshmm.model.pytree import Array, pytree, static
+from bayeshmm.model.spaces import Bounded, Circular, Space, circular_mean, space_of
 
 
 @pytree
@@ -81,6 +82,26 @@ class Unbounding(Link):
 
 
 @pytree
+class Centring(Link):
+    """A regression's slopes, and its intercept at the terms' means.
+
+    At an origin far from the data, independent effects would send each group's line far astray.
+    """
+
+    basis: Basis
+    by_column: bool = static()
+
+    def position(self, value: Array) -> Array:
+        return self.basis.standard(value, self.by_column)
+
+    def value(self, position: Array) -> Array:
+        return self.basis.in_units(position, self.by_column)
+
+    def __str__(self) -> str:
+        return "its own scale, at the terms' means"
+
+
+@pytree
 class LogOdds(Link):
     """Rows of probabilities, as log-odds against the `reference` entry of each."""
 
@@ -125,8 +146,12 @@ class LogCholesky(Link):
         return "the log-Cholesky scale"
 
 
-def link_for(constraint: constraints.Constraint, shape: tuple[int, ...]) -> Link:
-    """The link for a family's parameter."""
+def link_for(
+    constraint: constraints.Constraint, shape: tuple[int, ...], usual: Space | None
+) -> Link:
+    """The link for a family's parameter, whose space under its default prior is `usual`."""
+    if isinstance(usual, Coefficients):
+        return Centring(Basis(usual.basis.centre, np.ones_like(usual.basis.unit)), usual.by_column)
     if isinstance(constraint, type(constraints.simplex)):
         allowed = np.ones(shape, bool)
         return LogOdds(allowed, allowed & (np.arange(shape[-1]) == 0))

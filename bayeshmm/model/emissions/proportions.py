@@ -59,7 +59,7 @@ class Beta(Family):
 
     def relative_spread(self, values: Values, observed: Observed) -> np.ndarray | None:
         # With one concentration fixed, the other cannot close in on a point.
-        if len(values) < 2:
+        if not self.parameters.keys() <= values.keys():
             return None
         return np.sqrt(1 / values["concentration1"] + 1 / values["concentration0"])
 
