@@ -17,6 +17,7 @@ from bayeshmm.data.column import show, show_all
 from bayeshmm.inference.queries import Answer
 from bayeshmm.kernels import exact
 from bayeshmm.model.batch import Batch
+from bayeshmm.model.emissions.categorical import JointCategorical
 from bayeshmm.model.joint import Joint
 from bayeshmm.model.parameter import checked
 from bayeshmm.model.precision import double
@@ -73,7 +74,7 @@ class Hypotheses:
         scores = np.zeros(len(self._fits))
         if data is not None:
             prepared = self._prepare(as_table(data))
-            scores[:] = [fit.ask(_scores, own.batch).log_mean[0] for fit, own in prepared]
+            scores[:] = [_evidence(fit, own) for fit, own in prepared]
         return pd.Series(scores, self._names, name="log_likelihood")
 
     def posterior(self, data: Any) -> pd.Series:
@@ -99,6 +100,7 @@ class Hypotheses:
         bits = pd.DataFrame({name: 0 - x / np.log(2) for name, x in nats.items()}, self._names)
         return bits.assign(total=bits.sum(axis=1))
 
+    @double
     def next_observation(self, data: Any, values: Any = None) -> pd.DataFrame:
         """The probability or density of each value at the next step, by "bayes", "map" and "ml".
 
@@ -107,7 +109,7 @@ class Hypotheses:
         Args:
             data: One sequence, or None before any data.
             values: A list of candidates, or a frame with a row for each if the fits read several
-                columns. By default the symbols of a categorical or Bernoulli column.
+                columns. By default the outcomes of a lone categorical or Bernoulli channel.
         """
         table = None if data is None else as_table(data)
         if table is not None and len(table.names) > 1:
@@ -123,7 +125,9 @@ class Hypotheses:
         densities = np.zeros((len(candidates), len(scores)))
         for i, fit in enumerate(self._fits.values()):
             if any(weights[i] for weights in rules.values()):
-                densities[:, i] = np.exp([fit.score(row, given=table) for row in candidates])
+                # As a ratio of evidences, each of a fit's draws counts by how it explains the data.
+                both = [_evidence(fit, fit.prepare(row, table)) for row in candidates]
+                densities[:, i] = np.exp(np.array(both) - scores[i])
         return pd.DataFrame({rule: densities @ weights for rule, weights in rules.items()}, index)
 
     @double
@@ -179,10 +183,13 @@ class Hypotheses:
 
     def _candidates(self, table: Table | None, values: Any) -> tuple[pd.Index, list[Table]]:
         """Each value as a table of one row, in the columns of `table`."""
-        if isinstance(values, pd.DataFrame):
-            return values.index, [as_table(values.iloc[[i]]) for i in range(len(values))]
         joint = next(iter(self._fits.values())).joint
         channel = joint.channels[0]
+        if values is None and len(joint.channels) == 1 and type(channel.family) is JointCategorical:
+            cells = pd.MultiIndex.from_tuples(channel.family.categories, names=channel.columns)
+            values = cells.to_frame()
+        if isinstance(values, pd.DataFrame):
+            return values.index, [as_table(values.iloc[[i]]) for i in range(len(values))]
         if values is None:
             is_binary = channel.family.support is constraints.boolean
             values = (0, 1) if is_binary else symbols_of(channel.family)
@@ -202,6 +209,10 @@ def _normalised(log_weights: np.ndarray, what: str) -> np.ndarray:
     if not (log_weights > -np.inf).any():
         raise ValueError(f"No hypothesis with prior weight can produce {what}. Add one that can.")
     return softmax(log_weights)
+
+
+def _evidence(fit: Fit, prepared: Prepared) -> float:
+    return float(fit.ask(_scores, prepared.batch).log_mean[0])
 
 
 def _scores(joint: Joint, batch: Batch, params: Values, key: Array, extra: None) -> Answer:

@@ -56,6 +56,27 @@ def test_hmms_that_differ_only_in_their_dynamics():
         rivals.next_observation([0.5])
 
 
+def test_a_hypothesis_with_draws_learns_from_the_data():
+    data = ["lime"] * 8
+    vague = bh.Fit(BAG, BAGS["0%"].joint, np.hstack([x.packed for x in BAGS.values()]), None)
+    ahead = Hypotheses({"any": vague}).next_observation(data)
+    np.testing.assert_allclose(ahead.loc["lime"], (LIMES**9).sum() / (LIMES**8).sum())
+
+
+def test_a_joint_table_with_gaps():
+    model = bh.HMM(1, {("a", "b"): bh.Categorical([(0, "u"), (0, "v"), (1, "u"), (1, "v")])})
+    tables = {"tied": [0.4, 0.1, 0.1, 0.4], "skewed": [0.1, 0.1, 0.6, 0.2]}
+    rivals = Hypotheses(
+        {name: model.with_params(**ONE, a_b_probs=[p]) for name, p in tables.items()}
+    )
+    data = pd.DataFrame({"a": [0, 1, None], "b": ["u", None, "v"]})
+    posterior = np.array([0.4 * 0.5 * 0.5, 0.1 * 0.8 * 0.3]) / 0.124
+    np.testing.assert_allclose(rivals.posterior(data), posterior)
+    ahead = rivals.next_observation(data)
+    np.testing.assert_allclose(ahead["bayes"], posterior @ list(tables.values()))
+    assert ahead.loc[(1, "u"), "map"] == pytest.approx(0.1)
+
+
 def test_bad_input_is_named():
     with pytest.raises(ValueError, match="No hypothesis with prior weight can produce sequence 1"):
         Hypotheses({"a": BAGS["0%"]}).classify([["cherry"], ["lime"]])
