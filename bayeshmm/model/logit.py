@@ -4,131 +4,32 @@ from collections.abc import Hashable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro
-import numpyro.distributions as dist
 from jax import lax
 from numpyro.distributions import constraints
 
 from bayeshmm.data import Table
 from bayeshmm.data.column import show_all
 from bayeshmm.kernels.trellis import largest, sum_states
-from bayeshmm.model.conjugate import Dirichlet
+from bayeshmm.model.basis import Basis
 from bayeshmm.model.covariates import Design, centres_and_units, covariate_names
 from bayeshmm.model.groups import by_step
-from bayeshmm.model.links import Link, LogOdds
-from bayeshmm.model.masked import Masked
-from bayeshmm.model.parameter import Axes, Parameter, checked, shape_of
+from bayeshmm.model.links import LogOdds
+from bayeshmm.model.logit_coefficients import (
+    Intercepts,
+    MoveCoefficients,
+    Standardised,
+    describe_prior,
+)
+from bayeshmm.model.parameter import Axes, checked, shape_of
 from bayeshmm.model.pooling import pool
-from bayeshmm.model.priors import describe, show
+from bayeshmm.model.priors import show
 from bayeshmm.model.pytree import Array, Values, pytree, static
-from bayeshmm.model.spaces import Shape
 from bayeshmm.model.transitions import TransitionPart, Transitions, odds_of
 
 COEF = "transition_coef"
 INTERCEPT = "transition_intercept"
-
-
-@pytree
-class Standardised(Masked):
-    """Coefficients (K, K, terms) in the user's units, free as those of standardised terms."""
-
-    centre: Array
-    unit: Array
-
-    def constrain(self, free: Array, shape: Shape) -> tuple[Array, Array]:
-        return self.in_units(self.placed(free)), 0.0
-
-    def unconstrain(self, value: Array) -> Array:
-        return self.standard(value)[self.mask]
-
-    def embed(self, value: np.ndarray) -> np.ndarray:
-        # Staying has no coefficients of its own, so it stands for all of a state's departures.
-        standard = self.standard(value)
-        stay = np.eye(self.shape[0])[..., None]
-        return standard + stay * standard.sum(-2, keepdims=True)
-
-    def standard(self, coef: Array) -> Array:
-        """The log-odds at the mean of the covariates, then the slopes per standard deviation."""
-        return coef * self.unit + self._is_intercept * (coef * self.centre).sum(-1, keepdims=True)
-
-    def in_units(self, standard: Array) -> Array:
-        """The inverse of `standard`."""
-        coef = standard / self.unit
-        return coef - self._is_intercept * (coef * self.centre).sum(-1, keepdims=True)
-
-    @property
-    def _is_intercept(self) -> np.ndarray:
-        return np.eye(self.shape[-1])[0]
-
-
-@pytree
-class Coefficients(Parameter):
-    """The matrix at the mean of the covariates is Dirichlet(`counts`), and slopes are normal."""
-
-    odds: Any = None
-    counts: Array = None
-    slope_scale: Array = None
-
-    def log_prior(self, params: Values, sampling: Array) -> Array:
-        if not isinstance(self.space, Standardised):
-            return 0.0
-        standard = self.space.standard(params[self.name])
-        logits = jnp.where(self.odds.allowed, standard[..., 0], -jnp.inf)
-        # Over log-odds, the Dirichlet density has the powers `counts` rather than `counts` - 1.
-        log_probs = standard[..., 0] - jax.nn.logsumexp(logits, -1, keepdims=True)
-        slopes = standard[..., 1:] / self.slope_scale
-        return (self.counts * log_probs).sum() - 0.5 * (slopes**2).sum()
-
-    def declare(self, params: Values) -> Array:
-        if not isinstance(self.space, Standardised):
-            return super().declare(params)
-        rows = Dirichlet("transition_at_mean", self.counts, False)
-        intercepts = self.odds.position(rows.declare(numpyro.sample, {})[rows.name])
-        sloped = Masked.of(self.space.mask[..., 1:])
-        prior = dist.Normal(0, self.slope_scale).expand([sloped.size(())]).to_event()
-        slopes = sloped.placed(numpyro.sample("transition_slopes_standardised", prior))
-        standard = jnp.concatenate([intercepts[..., None], slopes], -1)
-        return numpyro.deterministic(self.name, self.space.in_units(standard))
-
-    def constants(self) -> list[np.ndarray]:
-        return [*super().constants(), 1.0 * self.odds.reference, self.counts]
-
-    def describe(self) -> str | None:
-        if self.space is None:
-            return super().describe()
-        return f"{self.name}: {_describe_prior(self.counts, self.slope_scale)}"
-
-
-@pytree
-class Intercepts(Link):
-    """Groups shift the intercepts of coefficients (K, K, terms), and share their slopes."""
-
-    centre: Array
-    moves: Array
-
-    def position(self, value: Array) -> Array:
-        return value[..., 0] + value @ self.centre
-
-    def shifted(self, population: Array, effects: Array) -> Array:
-        return population[..., 0] + effects
-
-    def typical(self, population: np.ndarray) -> np.ndarray:
-        return population[..., 0]
-
-    def effects(self, population: Array, values: Array) -> Array:
-        return values - population[..., 0]
-
-    def free(self, shape: Shape) -> np.ndarray:
-        return self.moves
-
-    def varies(self, shape: Shape) -> np.ndarray:
-        return self.moves
-
-    def __str__(self) -> str:
-        return "the log-odds scale"
 
 
 @pytree
@@ -247,11 +148,10 @@ class LogitTransitions:
             against = (counts * odds.reference).sum(1, keepdims=True)
             start[..., 0] = np.log(np.where(moves, counts / against, 1))
             if moves.any():
-                space = Standardised.of(
-                    np.broadcast_to(moves[..., None], start.shape), centre, unit
-                )
+                mask = np.broadcast_to(moves[..., None], start.shape)
+                space = Standardised.of(mask, Basis(centre, unit))
         scale = np.array(self.slope_scale if priors else 2.5, float)
-        coef = Coefficients(COEF, axes, start, space, None, odds, counts, scale)
+        coef = MoveCoefficients(COEF, axes, start, space, None, odds, counts, scale)
         pooled: tuple = ()
         if self.pooled_by is not None:
             link = Intercepts(np.zeros(len(terms)) if centre is None else centre, moves)
@@ -260,7 +160,7 @@ class LogitTransitions:
         return LogitPart((coef, *pooled), None, "", design, odds.allowed, centre)
 
     def describe(self, num_states: int) -> str:
-        prior = _describe_prior(self._at_mean.prior_counts(num_states), self.slope_scale)
+        prior = describe_prior(self._at_mean.prior_counts(num_states), self.slope_scale)
         return f"logit in {show_all(self.covariates)}; {prior}{self._at_mean.describe_pooling()}"
 
     @property
@@ -292,10 +192,3 @@ def _known(given: Any, axes: Axes, odds: LogOdds) -> np.ndarray:
             f"got {show(coef[i, j])}."
         )
     return coef
-
-
-def _describe_prior(counts: Array, slope_scale: Array) -> str:
-    return (
-        f"rows at the mean covariates ~ Dirichlet({describe(concentration=counts)}), "
-        f"slopes per sd ~ Normal(0, {show(slope_scale)})"
-    )

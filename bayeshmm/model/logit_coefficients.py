@@ -1,0 +1,111 @@
+"""The coefficients of a multinomial logit over moves: their coordinates, prior and pooling."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+
+from bayeshmm.model.basis import Basis
+from bayeshmm.model.conjugate import Dirichlet
+from bayeshmm.model.links import Link
+from bayeshmm.model.masked import Masked
+from bayeshmm.model.parameter import Parameter
+from bayeshmm.model.priors import describe, show
+from bayeshmm.model.pytree import Array, Values, pytree
+from bayeshmm.model.spaces import Shape
+
+
+@pytree
+class Standardised(Masked):
+    """Coefficients (K, K, terms) in the user's units, free as those of standardised terms."""
+
+    basis: Basis
+
+    def constrain(self, free: Array, shape: Shape) -> tuple[Array, Array]:
+        return self.basis.in_units(self.placed(free)), 0.0
+
+    def unconstrain(self, value: Array) -> Array:
+        return self.basis.standard(value)[self.mask]
+
+    def embed(self, value: np.ndarray) -> np.ndarray:
+        # Staying has no coefficients of its own, so it stands for all of a state's departures.
+        standard = self.basis.standard(value)
+        stay = np.eye(self.shape[0])[..., None]
+        return standard + stay * standard.sum(-2, keepdims=True)
+
+
+@pytree
+class MoveCoefficients(Parameter):
+    """The matrix at the mean of the covariates is Dirichlet(`counts`), and slopes are normal."""
+
+    odds: Any = None
+    counts: Array = None
+    slope_scale: Array = None
+
+    def log_prior(self, params: Values, sampling: Array) -> Array:
+        if not isinstance(self.space, Standardised):
+            return 0.0
+        standard = self.space.basis.standard(params[self.name])
+        logits = jnp.where(self.odds.allowed, standard[..., 0], -jnp.inf)
+        # Over log-odds, the Dirichlet density has the powers `counts` rather than `counts` - 1.
+        log_probs = standard[..., 0] - jax.nn.logsumexp(logits, -1, keepdims=True)
+        slopes = standard[..., 1:] / self.slope_scale
+        return (self.counts * log_probs).sum() - 0.5 * (slopes**2).sum()
+
+    def declare(self, params: Values) -> Array:
+        if not isinstance(self.space, Standardised):
+            return super().declare(params)
+        rows = Dirichlet("transition_at_mean", self.counts, False)
+        intercepts = self.odds.position(rows.declare(numpyro.sample, {})[rows.name])
+        sloped = Masked.of(self.space.mask[..., 1:])
+        prior = dist.Normal(0, self.slope_scale).expand([sloped.size(())]).to_event()
+        slopes = sloped.placed(numpyro.sample("transition_slopes_standardised", prior))
+        standard = jnp.concatenate([intercepts[..., None], slopes], -1)
+        return numpyro.deterministic(self.name, self.space.basis.in_units(standard))
+
+    def constants(self) -> list[np.ndarray]:
+        return [*super().constants(), 1.0 * self.odds.reference, self.counts]
+
+    def describe(self) -> str | None:
+        if self.space is None:
+            return super().describe()
+        return f"{self.name}: {describe_prior(self.counts, self.slope_scale)}"
+
+
+@pytree
+class Intercepts(Link):
+    """Groups shift the intercepts of coefficients (K, K, terms), and share their slopes."""
+
+    centre: Array
+    moves: Array
+
+    def position(self, value: Array) -> Array:
+        return value[..., 0] + value @ self.centre
+
+    def shifted(self, population: Array, effects: Array) -> Array:
+        return population[..., 0] + effects
+
+    def typical(self, population: np.ndarray) -> np.ndarray:
+        return population[..., 0]
+
+    def effects(self, population: Array, values: Array) -> Array:
+        return values - population[..., 0]
+
+    def free(self, shape: Shape) -> np.ndarray:
+        return self.moves
+
+    def varies(self, shape: Shape) -> np.ndarray:
+        return self.moves
+
+    def __str__(self) -> str:
+        return "the log-odds scale"
+
+
+def describe_prior(counts: Array, slope_scale: Array) -> str:
+    return (
+        f"rows at the mean covariates ~ Dirichlet({describe(concentration=counts)}), "
+        f"slopes per sd ~ Normal(0, {show(slope_scale)})"
+    )
