@@ -16,7 +16,7 @@ from bayeshmm.model.conjugate import Conjugate
 from bayeshmm.model.covariates import Design, centres_and_units, covariate_names, sizes
 from bayeshmm.model.emissions.family import Columns, Family, Observed
 from bayeshmm.model.emissions.gaussian import NormalInverseGamma
-from bayeshmm.model.emissions.lags import has_lags, lagged, roll
+from bayeshmm.model.emissions.lags import has_lags, lagged
 from bayeshmm.model.emissions.multivariate import completed, conditional_spread, with_patterns
 from bayeshmm.model.emissions.regression_priors import Sizes, in_basis, residuals
 from bayeshmm.model.emissions.responses import RESPONSES, VECTOR, Response
@@ -162,33 +162,11 @@ class Regression(Family):
 
         A draw is NaN where it would need a covariate that is missing.
         """
-        kind, basis, steps = self._kind, _basis(observed), len(observed["y"])
-        coef = values["coef"].reshape(steps, len(self.terms), self.width)
-        y, held = (observed[name].reshape(steps, -1) for name in ("y", "held"))
-        split = len(self.terms) - self.lags * self.width
+        basis, split = _basis(observed), len(self.terms) - self.lags * self.width
+        coef = values["coef"].reshape(len(observed["y"]), len(self.terms), self.width)
         terms = (observed["terms"] * basis.unit + basis.centre)[:, :split, None]
         fixed_part, slopes = (terms * coef[:, :split]).sum(1), coef[:, split:]
-        if not self.lags:
-            afresh = {name: x for name, x in observed.items() if name != "partly_held"}
-            drawn = jax.vmap(kind.draw)(fixed_part, kind.noise(key, values, afresh))
-            return jnp.where(observed["usable"][:, None], drawn, jnp.nan).reshape(
-                observed["y"].shape
-            )
-
-        def draw(predictor: Array, x: tuple) -> tuple[Array, Array]:
-            noise, y, held, usable = x
-
-            def fill() -> Array:
-                valid = usable & ~jnp.isnan(predictor)
-                drawn = kind.draw(jnp.where(valid, predictor, 0), noise)
-                return jnp.where(held, y, jnp.where(valid, drawn, jnp.nan))
-
-            y = jax.lax.cond(held.all(), lambda: y, fill)
-            return y, kind.as_lag(y)
-
-        inputs = kind.noise(key, values, observed), y, held, observed["usable"]
-        start = jnp.where(held, kind.as_lag(y), kind.start(fixed_part, slopes))
-        drawn = roll(draw, inputs, fixed_part, slopes, start, observed["continues"])
+        drawn = self._kind.sample(key, values, observed, fixed_part, slopes)
         return drawn.reshape(observed["y"].shape)
 
     def moments(self, values: Values) -> tuple[Array, Array]:

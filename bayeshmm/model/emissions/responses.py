@@ -46,6 +46,32 @@ class Response(ABC):
     def draw(self, predictor: Array, noise: Any) -> Array:
         """A response (D,) at one step."""
 
+    def sample(
+        self, key: Array, values: Values, observed: Observed, fixed_part: Array, slopes: Array
+    ) -> Array:
+        """Responses (T, D), given `fixed_part` and `slopes` as `lags.roll` takes them."""
+        usable = observed["usable"]
+        if not slopes.size:
+            afresh = {name: x for name, x in observed.items() if name != "partly_held"}
+            drawn = jax.vmap(self.draw)(fixed_part, self.noise(key, values, afresh))
+            return jnp.where(usable[:, None], drawn, jnp.nan)
+
+        def step(predictor: Array, x: tuple) -> tuple[Array, Array]:
+            noise, y, held, usable = x
+
+            def fill() -> Array:
+                valid = usable & ~jnp.isnan(predictor)
+                drawn = self.draw(jnp.where(valid, predictor, 0), noise)
+                return jnp.where(held, y, jnp.where(valid, drawn, jnp.nan))
+
+            y = jax.lax.cond(held.all(), lambda: y, fill)
+            return y, self.as_lag(y)
+
+        y, held = (observed[name].reshape(fixed_part.shape) for name in ("y", "held"))
+        inputs = self.noise(key, values, observed), y, held, usable
+        start = jnp.where(held, self.as_lag(y), self.start(fixed_part, slopes))
+        return lags.roll(step, inputs, fixed_part, slopes, start, observed["continues"])
+
 
 class Normal(Response):
     family: Family = gaussian.Gaussian()
