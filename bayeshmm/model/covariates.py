@@ -8,6 +8,10 @@ import numpy as np
 
 from bayeshmm.data import Table
 from bayeshmm.data.column import label, show, show_all
+from bayeshmm.model.parameter import distinct_labels
+
+# Pairs of a covariate and its labels.
+Categories = tuple[tuple[Hashable, tuple], ...]
 
 MAX_LEVELS = 200
 # A term whose unexplained share of spread is below this is a combination of the others.
@@ -36,9 +40,14 @@ class Design:
         columns: Sequence[Hashable],
         needed: np.ndarray | None = None,
         intercept: bool = True,
+        categories: Categories = (),
     ) -> "Design":
-        """Levels are those in the `needed` steps of `table`. Without a table all are numbers."""
-        levels = tuple(None if table is None else _levels(table, c, needed) for c in columns)
+        """Levels are those in the `needed` steps of `table`, or without one those declared."""
+        declared = dict(categories)
+        levels = tuple(
+            declared.get(c) if table is None else _levels(table, c, needed, declared.get(c))
+            for c in columns
+        )
         labelled = (column for column, own in zip(columns, levels, strict=True) if own is not None)
         return cls(tuple(columns), levels, None if intercept else next(labelled, None))
 
@@ -110,6 +119,29 @@ def covariate_names(covariates: Any) -> tuple[Hashable, ...]:
     return names
 
 
+def declared_categories(categories: Any, covariates: tuple) -> Categories:
+    """A user's `categories` argument, checked and hashable."""
+    try:
+        given = {} if categories is None else dict(categories)
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"categories must be a dict of covariates and their labels, got {categories!r}."
+        ) from None
+    pairs = []
+    for column, labels in given.items():
+        if column not in covariates:
+            raise ValueError(
+                f"categories names {show(column)}, but the covariates are "
+                f"{show_all(covariates) or 'none'}."
+            )
+        what = f"The categories of {show(column)}"
+        labels = tuple(map(label, distinct_labels(what, labels)))
+        if not 2 <= len(labels) <= MAX_LEVELS:
+            raise ValueError(f"{what} must number from 2 to {MAX_LEVELS}, got {len(labels):,}.")
+        pairs.append((label(column), labels))
+    return tuple(pairs)
+
+
 def centres_and_units(
     matrix: np.ndarray, needed: np.ndarray, terms: Sequence[str], intercept: bool = True
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -150,10 +182,12 @@ def sizes(rows: np.ndarray, intercept: bool) -> tuple[np.ndarray, np.ndarray]:
     return centre, np.sqrt(((rows - centre) ** 2).mean(0))
 
 
-def _levels(table: Table, column: Hashable, needed: np.ndarray | None) -> tuple | None:
-    if table.is_numeric(column):
+def _levels(
+    table: Table, column: Hashable, needed: np.ndarray | None, declared: tuple | None
+) -> tuple | None:
+    if declared is None and table.is_numeric(column):
         return None
-    levels = table.levels(column)
+    levels = declared or table.levels(column)
     if needed is not None:
         used = set(np.unique(table.codes(column, levels)[needed]))
         levels = tuple(level for code, level in enumerate(levels) if code in used)

@@ -13,7 +13,12 @@ from bayeshmm.data import Table
 from bayeshmm.data.column import show_all
 from bayeshmm.kernels.trellis import largest, sum_states
 from bayeshmm.model.basis import Basis
-from bayeshmm.model.covariates import Design, centres_and_units, covariate_names
+from bayeshmm.model.covariates import (
+    Design,
+    centres_and_units,
+    covariate_names,
+    declared_categories,
+)
 from bayeshmm.model.groups import by_step
 from bayeshmm.model.links import LogOdds
 from bayeshmm.model.logit_coefficients import (
@@ -89,6 +94,7 @@ class LogitTransitions:
         allowed: A boolean K x K mask. Moves outside it have probability exactly 0. A state that
             may not stay has its first allowed move as the reference.
         pooled_by: A column of groups, each with its own intercepts, partially pooled.
+        categories: `{covariate: its labels}`, the baseline first. By default those in the data.
         concentration: As in `Transitions`, for the matrix at the mean of the covariates.
         stickiness: Likewise.
         slope_scale: The prior sd of the change in log-odds per standard deviation of a term.
@@ -98,6 +104,7 @@ class LogitTransitions:
     allowed: Any = None
     pooled_by: Hashable = None
     _: KW_ONLY
+    categories: Any = None
     concentration: Any = None
     stickiness: float = 0.0
     slope_scale: float = 2.5
@@ -106,6 +113,8 @@ class LogitTransitions:
         object.__setattr__(self, "covariates", covariate_names(self.covariates))
         if not self.covariates:
             raise ValueError("LogitTransitions needs a covariate. Without any, use Transitions.")
+        categories = declared_categories(self.categories, self.covariates)
+        object.__setattr__(self, "categories", categories)
         if self.pooled_by in self.covariates:
             raise ValueError(f"{self.pooled_by!r} cannot be both a covariate and pooled_by.")
         checked("slope_scale", self.slope_scale, (), constraints.positive)
@@ -132,16 +141,16 @@ class LogitTransitions:
         counts = at_mean.prior_counts(len(states))
         odds = odds_of(counts > 0)
         moves = odds.free(counts.shape)
-        design = Design.of(table, self.covariates, None if table is None else moved_into(table))
+        needed = None if table is None else moved_into(table)
+        design = Design.of(table, self.covariates, needed, categories=self.categories)
         terms = ("intercept", *design.terms)
         if len(set(terms)) < len(terms):
             raise ValueError(f"The terms {show_all(terms)} repeat a name. Rename that column.")
         axes = (("from_state", states), ("to_state", states), ("transition_term", terms))
         space = centre = None
-        if table is None:
+        if table is None or needed is None:
             start = _known(values[COEF], axes, odds)
         else:
-            needed = moved_into(table)
             centre, unit = centres_and_units(design.matrix(table, needed), needed, design.terms)
             centre, unit = np.append(0, centre), np.append(1, unit)
             start = np.zeros(shape_of(axes))
@@ -181,8 +190,8 @@ def _known(given: Any, axes: Axes, odds: LogOdds) -> np.ndarray:
     if np.shape(given) != shape:
         raise ValueError(
             f"{COEF} must have shape {shape}: from_state, to_state and the terms "
-            f"{show_all(terms)}; got {np.shape(given)}. With known parameters the covariates must "
-            "be numbers, so give labels as columns of 0 and 1."
+            f"{show_all(terms)}; got {np.shape(given)}. If a covariate holds labels, declare them "
+            "with LogitTransitions(..., categories={covariate: labels})."
         )
     coef = checked(COEF, given, shape, constraints.real)
     for i, j in np.argwhere(coef.any(-1) & ~odds.free(shape[:2]))[:1]:

@@ -13,7 +13,13 @@ from bayeshmm.data.column import show_all
 from bayeshmm.model.basis import Basis, Coefficients
 from bayeshmm.model.batch import Lookup
 from bayeshmm.model.conjugate import Conjugate
-from bayeshmm.model.covariates import Design, centres_and_units, covariate_names, sizes
+from bayeshmm.model.covariates import (
+    Design,
+    centres_and_units,
+    covariate_names,
+    declared_categories,
+    sizes,
+)
 from bayeshmm.model.emissions.family import Columns, Family, Observed
 from bayeshmm.model.emissions.gaussian import NormalInverseGamma
 from bayeshmm.model.emissions.lags import has_lags, lagged
@@ -37,6 +43,7 @@ class Regression(Family):
     Args:
         covariates: Column names. Text and categorical columns become indicators.
         lags: How many earlier values of the response are terms. Counts enter as log(1 + y).
+        categories: `{covariate: its labels}`, the baseline first. By default those in the data.
         coef: (state, term), or (state, term, column) for several responses, in the data's units.
             The terms are the intercept, then the covariates, then the lags.
         scale: A Gaussian response's standard deviation, or the covariance matrix of several.
@@ -56,6 +63,7 @@ class Regression(Family):
         lags: int = 0,
         intercept: bool = True,
         *,
+        categories: Any = None,
         coef: Any = None,
         scale: Any = None,
         prior: NormalInverseGamma | NormalInverseWishart | None = None,
@@ -70,6 +78,7 @@ class Regression(Family):
         if response != "gaussian" and not (scale is None and prior is None):
             raise ValueError(f"A {response} response has no scale or joint prior, only coef.")
         self.predictors, self.lags = covariate_names(covariates), int(lags)
+        self.categories = declared_categories(categories, self.predictors)
         self.intercept, self.response = bool(intercept), response
         self.design: Design | None = None
         self.terms: tuple[str, ...] = ()
@@ -102,7 +111,7 @@ class Regression(Family):
         family, design = self.changed(width=len(columns)), self.design
         if design is None:
             needed = None if table is None else _rows(family._responses(table, columns)["seen"])
-            design = Design.of(table, self.predictors, needed, self.intercept)
+            design = Design.of(table, self.predictors, needed, self.intercept, self.categories)
         stems = [f"{column}." for column in columns] if len(columns) > 1 else [""]
         lags = (f"{stem}lag{lag}" for lag in range(1, self.lags + 1) for stem in stems)
         terms = (*["intercept"] * self.intercept, *design.terms, *lags)
@@ -247,6 +256,7 @@ class Regression(Family):
         shown = [repr(list(self.predictors))] * bool(self.predictors)
         defaults = {"lags": 0, "intercept": True, "response": "gaussian"}
         shown += [f"{k}={vars(self)[k]!r}" for k, v in defaults.items() if vars(self)[k] != v]
+        shown += [f"categories={dict(self.categories)!r}"] * bool(self.categories)
         arguments = repr(Family.__new__(Family).changed(arguments=self.arguments))
         shown += [arguments.removeprefix("Family(")[:-1]] * bool(self.arguments)
         return f"Regression({', '.join(shown)})"
