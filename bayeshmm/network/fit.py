@@ -12,6 +12,7 @@ from bayeshmm.data import Table, as_table
 from bayeshmm.data.column import show, show_all
 from bayeshmm.inference.chains import seed_words
 from bayeshmm.inference.estimators import require_count
+from bayeshmm.model.limits import require_room
 from bayeshmm.network.contraction import MAX_CELLS, Scope, log_joint
 from bayeshmm.network.graph import Graph, as_nodes, require_nodes
 from bayeshmm.results.labels import interval_names, labelled
@@ -94,8 +95,8 @@ class NetworkFit:
 
     def simulate(self, rows: int, *, seed: int = 0) -> pd.DataFrame:
         """New rows, from one draw of the tables picked at random."""
-        if require_count("rows", rows) * sum(self.graph.shape(self.tables)) > 8 * MAX_CELLS:
-            raise ValueError(f"The limit is {8 * MAX_CELLS:,} rows times labels. Ask for fewer.")
+        sizes = {"rows": require_count("rows", rows), "labels": sum(self.graph.shape(self.tables))}
+        require_room("The simulation", "Ask for fewer rows.", 8 * MAX_CELLS, **sizes)
         rng, draws = np.random.default_rng(seed_words(seed)), self._draws
         draw = rng.integers(len(next(iter(draws.values()))))
         codes: dict = {}

@@ -13,6 +13,7 @@ from bayeshmm.data import as_table
 from bayeshmm.data.column import show, show_all
 from bayeshmm.inference.chains import key_of, seed_words
 from bayeshmm.model.joint import Joint
+from bayeshmm.model.limits import require_room
 from bayeshmm.model.parameter import STATE_DIMS
 from bayeshmm.model.pytree import Array
 from bayeshmm.results.base import Fitted
@@ -44,11 +45,8 @@ class Matrices:
         given, several = _columns(fit, at)
         count = max(map(len, given.values()), default=1)
         shape = (*fit.packed.shape[:2], count, len(fit.states), len(fit.states))
-        if np.prod(shape, dtype=float) > MAX_ENTRIES:
-            raise ValueError(
-                f"{count:,} values of at= with {len(fit.flat):,} draws exceed the limit of "
-                f"{MAX_ENTRIES:,} probabilities. Ask for fewer at a time."
-            )
+        sizes = {"draws": len(fit.flat), "values of at=": count, "moves": len(fit.states) ** 2}
+        require_room("The transition matrices", "Ask for fewer at a time.", MAX_ENTRIES, **sizes)
         # A table needs a column, and no covariate can have this name.
         columns: dict = given or {("at",): np.zeros(1)}
         inputs = fit.joint.transitions.read_at(as_table(columns))
