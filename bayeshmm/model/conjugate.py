@@ -73,14 +73,6 @@ class Conjugate(ABC):
         """For each parameter, its hyperparameters, each with that parameter's leading axes."""
 
 
-def draw_together(key: Array, posteriors: list[Conjugate]) -> list[Values]:
-    """A draw from each, with one call of each generator, since every call is slow to compile."""
-    gamma_key, normal_key = jax.random.split(key)
-    shapes, size = joined_noise(posteriors)
-    log_gamma, normal = jax.random.loggamma(gamma_key, shapes), jax.random.normal(normal_key, size)
-    return draw_each(posteriors, log_gamma, normal)
-
-
 def joined_noise(posteriors: list[Conjugate]) -> tuple[Array, tuple[int, ...]]:
     """The `noise` of each, flat and end to end."""
     shapes, sizes = zip(*(posterior.noise() for posterior in posteriors), strict=True)

@@ -10,9 +10,9 @@ from numpyro.distributions import constraints
 
 from bayeshmm.data import Table, as_table
 from bayeshmm.data.column import show, show_all
-from bayeshmm.inference.chains import key_of, seed_words
+from bayeshmm.inference.chains import seed_words
 from bayeshmm.inference.estimators import NoEstimateError, require_count
-from bayeshmm.model.conjugate import Dirichlet, Goal, draw_together
+from bayeshmm.model.conjugate import Dirichlet, Goal
 from bayeshmm.model.parameter import checked, distinct_labels
 from bayeshmm.model.precision import double
 from bayeshmm.model.pytree import Array
@@ -85,10 +85,14 @@ class BayesNet:
     @double
     def fit_bayes(self, data: Any, *, num_samples: int = 4000, seed: int = 0) -> NetworkFit:
         """The exact posterior, with independent draws from it for intervals."""
-        count, words = require_count("num_samples", num_samples), seed_words(seed)
+        from scipy.stats import loggamma
+
+        count = require_count("num_samples", num_samples)
+        rng = np.random.default_rng(seed_words(seed))
         graph, prior, counts = self._counted(as_table(data), "bayes", count)
-        posterior = jax.device_get(_update(prior, counts))
-        draws = _split(graph, _draws(posterior, words, np.arange(count)))
+        posterior, shapes = jax.device_get(_posterior(prior, counts))
+        log_gamma = loggamma.rvs(shapes, size=(count, *shapes.shape), random_state=rng)
+        draws = _split(graph, _draws(posterior, log_gamma))
         return NetworkFit(graph, _split(graph, posterior.typical()["probs"][0]), draws, "Posterior")
 
     def __repr__(self) -> str:
@@ -172,15 +176,17 @@ def _split(graph: Graph, stacked: Array) -> dict[Hashable, np.ndarray]:
 
 
 @jax.jit
-def _update(prior: Dirichlet, counts: Array) -> Dirichlet:
-    return prior.update(counts, {})
+def _posterior(prior: Dirichlet, counts: Array) -> tuple[Dirichlet, Array]:
+    """With the shapes of the gammas that a draw from it needs."""
+    posterior = prior.update(counts, {})
+    return posterior, posterior.noise()[0]
 
 
 @jax.jit
 def _mode(prior: Dirichlet, counts: Array, fallback: Array) -> Array:
-    return _update(prior, counts).mode({"probs": fallback})["probs"]
+    return prior.update(counts, {}).mode({"probs": fallback})["probs"]
 
 
 @jax.jit
-def _draws(posterior: Dirichlet, words: Array, numbers: Array) -> Array:
-    return jax.lax.map(lambda i: draw_together(key_of(words, i), [posterior])[0]["probs"], numbers)
+def _draws(posterior: Dirichlet, log_gamma: Array) -> Array:
+    return posterior.draw(log_gamma, None)["probs"]
