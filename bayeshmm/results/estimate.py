@@ -83,12 +83,10 @@ class Estimate(Fit):
     @double
     def aligned_to(self, other: Fitted) -> Self:
         """This estimate with its states labelled as those of another fit of the model are."""
-        joint = self.joint
-        symmetry = Symmetry.of(joint, self.prepare(None).batch)
-        pivot = other.joint.unpack(other.centre)
-        order = relabel.matching(joint, symmetry, joint.unpack(self.centre), pivot)
+        order = matching_order(self, other)
         labelled = Labelled(self.labelled.occupancy[order])
-        return replace(self, packed=relabel.in_order(joint, self.packed, order), labelled=labelled)
+        packed = relabel.in_order(self.joint, self.packed, order)
+        return replace(self, packed=packed, labelled=labelled)
 
     @property
     def title(self) -> str:
@@ -102,3 +100,10 @@ class Estimate(Fit):
     @double
     def _errors(self) -> tuple[np.ndarray, np.ndarray]:
         return standard_errors(self.joint.aimed(self.method), self.prepare(None).batch, self.centre)
+
+
+def matching_order(fit: Fitted, other: Fitted) -> np.ndarray:
+    """The order of the states of `fit` that labels them as those of `other` are."""
+    joint, pivot = fit.joint, other.joint.unpack(other.centre)
+    symmetry = Symmetry.of(joint, fit.prepare(None).batch)
+    return relabel.matching(joint, symmetry, joint.unpack(fit.centre), pivot)

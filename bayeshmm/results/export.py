@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bayeshmm.inference.prior import draw_prior
+from bayeshmm.model.precision import double
 from bayeshmm.results import blocks, loo, sensitivity
 from bayeshmm.results.base import Fitted
 from bayeshmm.results.columns import observed_columns, variable_names
@@ -17,14 +18,13 @@ from bayeshmm.results.replicates import observed_values, replicates
 if TYPE_CHECKING:
     import xarray as xr
 
-_TYPES = {"diverging": bool, "n_steps": int}
 _PRIOR_DRAWS = 1000
 _RESERVED = ("chain", "draw", "step", "sequence")
 
 
-def groups(
+@double
+def to_arviz(
     fit: Fitted,
-    sample_stats: dict[str, np.ndarray],
     *,
     prior: bool = False,
     prior_predictive: bool = False,
@@ -32,8 +32,16 @@ def groups(
     log_prior: bool = False,
     log_likelihood: bool | str = False,
     seed: int = 0,
-) -> dict[str, "xr.Dataset"]:
-    """The posterior, sample stats, observed data and any other groups; see `to_arviz`."""
+) -> Any:
+    """The posterior, sample stats and observed data, for ArviZ's own functions.
+
+    Each flag adds the group of its name. Observations lie on "step", which counts the steps
+    of all sequences end to end, and symbols are held as their codes.
+
+    Args:
+        log_likelihood: True or "step" for log p(y_t | all other y), or "sequence" for each
+            sequence's total.
+    """
     import xarray as xr
 
     observed = observed_values(fit.joint, fit.prepare(None))
@@ -49,7 +57,7 @@ def groups(
             remedy = f"Use {instead}, which does not keep this array."
             blocks.require_room(f"The group {what}", remedy, draws=draws, observations=width)
 
-    stats = {k: labelled(v.astype(_TYPES.get(k, float)), (), k) for k, v in sample_stats.items()}
+    stats = {name: labelled(x, (), name) for name, x in sample_stats(fit).items()}
     found = {
         "posterior": _parameters(fit),
         "sample_stats": xr.Dataset(stats),
@@ -70,7 +78,7 @@ def groups(
         names = list(found["observed_data"].data_vars)
         name = str(names[0]) if len(names) == 1 else "observations"
         found["log_likelihood"] = _log_likelihood(fit, str(by), kept).to_dataset(name=name)
-    return found
+    return for_arviz(found)
 
 
 def for_arviz(datasets: dict[str, "xr.Dataset"]) -> Any:
@@ -80,6 +88,12 @@ def for_arviz(datasets: dict[str, "xr.Dataset"]) -> Any:
 
     tree = xr.DataTree.from_dict(datasets)
     return az.from_datatree(tree) if az.__version__.startswith("0.") else tree
+
+
+def sample_stats(fit: Fitted) -> dict[str, np.ndarray]:
+    """A sampler's record of each draw, if there is one, in the types that ArviZ expects."""
+    types = {"diverging": bool, "n_steps": int}
+    return {k: x.astype(types.get(k, float)) for k, x in getattr(fit, "sample_stats", {}).items()}
 
 
 def _parameters(fit: Fitted) -> "xr.Dataset":

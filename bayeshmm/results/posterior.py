@@ -1,14 +1,12 @@
 """Draws from the posterior."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bayeshmm.inference.convergence import Mixing
 from bayeshmm.inference.estimators import Labelled
-from bayeshmm.model.precision import double
 from bayeshmm.results import diagnostics, export, sensitivity
 from bayeshmm.results.diagnostics import Diagnostics
 from bayeshmm.results.fit import Fit
@@ -67,6 +65,7 @@ class Posterior(Fit):
         return Diagnostics.of(facts, self.problems)
 
     prior_sensitivity = sensitivity.prior_sensitivity
+    to_arviz = export.to_arviz
 
     def loo(self, by: str = "step") -> Loo:
         """Leave-one-out cross-validation with no refitting. It warns of unreliable terms.
@@ -77,38 +76,6 @@ class Posterior(Fit):
         result = loo(self, by)
         diagnostics.warn(result.problems, stacklevel=2)
         return result
-
-    @double
-    def to_arviz(
-        self,
-        *,
-        prior: bool = False,
-        prior_predictive: bool = False,
-        posterior_predictive: bool = False,
-        log_prior: bool = False,
-        log_likelihood: bool | str = False,
-        seed: int = 0,
-    ) -> Any:
-        """The posterior, sample stats and observed data, for ArviZ's own functions.
-
-        Each flag adds the group of its name. Observations lie on "step", which counts the steps
-        of all sequences end to end, and symbols are held as their codes.
-
-        Args:
-            log_likelihood: True or "step" for log p(y_t | all other y), or "sequence" for each
-                sequence's total.
-        """
-        groups = export.groups(
-            self,
-            self.sample_stats,
-            prior=prior,
-            prior_predictive=prior_predictive,
-            posterior_predictive=posterior_predictive,
-            log_prior=log_prior,
-            log_likelihood=log_likelihood,
-            seed=seed,
-        )
-        return export.for_arviz(groups)
 
     @property
     def title(self) -> str:

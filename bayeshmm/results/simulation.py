@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayeshmm.data import Data, Table, as_table
+from bayeshmm.data import Data, as_table
 from bayeshmm.data.grid import MAX_STEPS
 from bayeshmm.inference.chains import seed_words
 from bayeshmm.inference.estimators import require_count
@@ -17,6 +17,7 @@ from bayeshmm.model.limits import require_steps
 from bayeshmm.model.precision import double
 from bayeshmm.model.pytree import Array, Values
 from bayeshmm.results.base import Fitted
+from bayeshmm.results.columns import by_column, observed_columns
 from bayeshmm.results.decoding import state_names
 
 
@@ -39,12 +40,16 @@ def simulate(fit: Fitted, steps: Any, covariates: Any = None, *, seed: int = 0) 
     require_steps(sum(lengths), len(fit.states))
     sequence = np.repeat(np.arange(len(lengths)), lengths)
     frame = _inputs(fit, covariates, sequence)
-    table = as_table(Data(unobserved(fit.joint, frame), sequence=sequence if several else None))
+    families, blank = observed_columns(fit.joint), frame.copy()
+    for column in families:
+        blank[column] = np.nan
+    table = as_table(Data(blank, sequence=sequence if several else None))
     packed = fit.flat[np.random.default_rng(seed_words(seed)).integers(len(fit.flat))]
     path, values = over_draws(
         simulated, fit.joint, fit.joint.read(table), packed[None], seed=seed
     ).each
-    columns = observations(fit.joint, [y[0] for y in values], table)
+    drawn = by_column(fit.joint, [np.array(y[0, : len(frame)]) for y in values])
+    columns = {name: families[name].write(y) for name, y in drawn.items()}
     for name, y in columns.items():
         for row in np.flatnonzero(pd.isna(y))[:1]:
             raise ValueError(
@@ -78,24 +83,6 @@ def _inputs(fit: Fitted, covariates: Any, sequence: np.ndarray) -> pd.DataFrame:
         known = set(p.groups)
         frame[p.by] = np.array([name for name in names if name not in known])[sequence]
     return frame
-
-
-def unobserved(joint: Joint, frame: pd.DataFrame) -> pd.DataFrame:
-    """`frame` with the model's own columns added, wholly missing."""
-    frame = frame.copy()
-    for channel in joint.channels:
-        for column in channel.columns:
-            frame[column] = np.nan
-    return frame
-
-
-def observations(joint: Joint, values: list[np.ndarray], table: Table) -> dict:
-    """Each channel's simulated array as the user's columns, without the padding."""
-    columns: dict = {}
-    for channel, y in zip(joint.channels, values, strict=True):
-        by_column = np.array(y[: table.num_steps]).reshape(table.num_steps, -1).T
-        columns |= dict(zip(channel.columns, map(channel.family.write, by_column), strict=True))
-    return columns
 
 
 def simulated(joint: Joint, batch: Batch, params: Values, key: Array, extra: None) -> Answer:

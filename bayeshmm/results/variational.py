@@ -7,10 +7,10 @@ import numpy as np
 
 from bayeshmm.inference import relabel, variational
 from bayeshmm.inference.estimators import Labelled
-from bayeshmm.inference.symmetry import Symmetry
 from bayeshmm.model.precision import double
 from bayeshmm.results.base import Fitted
 from bayeshmm.results.diagnostics import Diagnostics, state_problems
+from bayeshmm.results.estimate import matching_order
 from bayeshmm.results.posterior import Posterior
 
 
@@ -62,9 +62,7 @@ class Variational(Posterior):
     @double
     def aligned_to(self, other: Fitted) -> Self:
         """This fit with its states labelled as those of another fit of the model are."""
-        joint, pivot = self.joint, other.joint.unpack(other.centre)
-        symmetry = Symmetry.of(joint, self.prepare(None).batch)
-        order = relabel.matching(joint, symmetry, joint.unpack(self.centre), pivot)
+        joint, order = self.joint, matching_order(self, other)
         return replace(
             self,
             packed=relabel.in_order(joint, self.packed, order),

@@ -8,7 +8,8 @@ import numpy as np
 
 from bayeshmm.model.parameter import Axes
 from bayeshmm.results.base import Fitted
-from bayeshmm.results.columns import by_column
+from bayeshmm.results.export import sample_stats
+from bayeshmm.results.replicates import observed_values
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
 Variables = dict[Hashable, tuple[Any, np.ndarray]]
 
 _UNWRITABLE = "\x00-\x1f\x7f\ud800-\udfff"
-_TYPES = {"diverging": bool, "n_steps": int}
 
 
 def public_groups(fit: Fitted) -> tuple[dict[str, "xr.Dataset"], dict[str, tuple[str, str]]]:
@@ -33,8 +33,7 @@ def public_groups(fit: Fitted) -> tuple[dict[str, "xr.Dataset"], dict[str, tuple
             contents["constant_data"][p.name] = p.axes, values[0, 0]
         else:
             contents[main][p.name] = (*lead, *p.axes), values
-    stats = getattr(fit, "sample_stats", {}).items()
-    contents["sample_stats"] = {k: (lead, x.astype(_TYPES.get(k, float))) for k, x in stats}
+    contents["sample_stats"] = {name: (lead, x) for name, x in sample_stats(fit).items()}
     contents["observed_data"] = {} if fit.table is None else _observed(fit)
 
     groups, places = {}, dict[str, tuple[str, str]]()
@@ -47,10 +46,8 @@ def public_groups(fit: Fitted) -> tuple[dict[str, "xr.Dataset"], dict[str, tuple
 
 
 def _observed(fit: Fitted) -> Variables:
-    table, batch = fit.prepare(None)
-    values = [np.where(x["seen"].T, x["y"].T, np.nan).T for x in batch.inputs[2:]]
-    axes = (("step", range(table.num_steps)),)
-    return {name: (axes, y[: table.num_steps]) for name, y in by_column(fit.joint, values).items()}
+    observed = observed_values(fit.joint, fit.prepare(None))
+    return {name: ((("step", range(len(y))),), y) for name, y in observed.items()}
 
 
 def _dataset(variables: Variables) -> tuple["xr.Dataset", dict[Hashable, str]]:
