@@ -219,6 +219,62 @@ def test_every_kind_of_parameter_can_be_pooled(every_link):
     assert fit.score() == pytest.approx(total)
 
 
+def lines(shift, unit):
+    """A pooled regression, bound to data whose covariate and responses are in these units."""
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 3)), columns=["x", "y", "z"])
+    frame = (unit * frame).assign(x=frame["x"] + shift, id=np.arange(30) // 10)
+    model = bh.HMM(1, bh.Regression(["x"], coef=bh.Pooled("id")))
+    table = as_table(bh.Data(frame, sequence="id"))
+    with jax.enable_x64(True):
+        return model.bind(table), table
+
+
+def test_a_pooled_regression_is_the_same_from_any_origin_and_in_any_unit():
+    @jax.jit
+    def densities(joint, batch, step):
+        params, log_jacobian = joint.constrain(joint.unconstrain(joint.start) + step)
+        return joint.log_likelihood(params, batch), joint.log_prior(params) + log_jacobian
+
+    def change(joint, table):
+        points = np.random.default_rng(1).normal(0, 0.3, (2, joint.num_free))
+        first, second = (np.array(densities(joint, joint.read(table), x)) for x in points)
+        return first - second
+
+    with jax.enable_x64(True):
+        plain, moved = lines(0.0, 1.0), lines(2000.0, 1e3)
+        np.testing.assert_allclose(change(*moved), change(*plain), rtol=1e-6)
+
+
+def test_each_group_has_its_own_line():
+    family = bh.ZeroInflated(bh.Regression(["x"], response="poisson", coef=bh.Pooled("id")), 0.3)
+    own = {"a": [[1.0, 0.5]], "b": [[0.0, -1.0]]}
+    known = bh.HMM(1, family, initial=[1]).with_params(
+        transition=[[1]], coef=0, coef_spread=1, coef_by_group=own
+    )
+    frame = pd.DataFrame({"id": ["a", "a", "b"], "x": [0.0, 2.0, 1.0], "y": [2, 5, 1]})
+    expected = np.log(0.7 * stats.poisson.pmf(frame["y"], np.exp([1, 2, -1]))).sum()
+    assert known.score(bh.Data(frame, sequence="id")) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("scale", [None, bh.Pooled("id", bh.Shared())])
+@pytest.mark.parametrize("width", [1, 2])
+def test_groups_follow_their_population_when_components_are_relabelled(scale, width):
+    rng, pooled = np.random.default_rng(0), bh.Pooled("id")
+    frame = pd.DataFrame(rng.normal(size=(30, width))).assign(id=np.arange(30) // 10)
+    model = bh.HMM(2, bh.GaussianMixture(2, loc=pooled, scale=scale, probs=pooled))
+    with jax.enable_x64(True):
+        joint = model.bind(as_table(bh.Data(frame, sequence="id")))
+    ordered, swapped = {}, {}
+    for p in joint.parameters:
+        ordered[p.name] = swapped[p.name] = rng.random(p.shape)
+        # With two components, the spread of the log-odds is the same against either.
+        if "component" in p.dims and p.name != "probs_spread":
+            ordered[p.name] = np.sort(ordered[p.name], p.dims.index("component"))
+            swapped[p.name] = np.flip(ordered[p.name], p.dims.index("component"))
+    draws = np.array([joint.pack(ordered), joint.pack(swapped)] * 5)
+    np.testing.assert_array_equal(joint.tidied(draws), draws[[0] * 10])
+
+
 def test_the_numpyro_model_is_the_density_that_is_sampled():
     frame = groups_of(3, 10, 0)[0].assign(x=np.arange(30.0))
     data = bh.Data(frame, sequence="id")
