@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy import special, stats
 
 import bayeshmm as bh
 
@@ -206,6 +206,9 @@ CASES = [
         lambda mean, concentration, gate: Gated(gate, negative_binomial(mean, concentration)),
         False, 2.5,
     ),
+    # With the intercept alone, a regression is its response's family under another parameter.
+    Case("choice", bh.Regression(response="logistic"), {"coef": [[-2], [1.5]]},
+         lambda coef: stats.bernoulli(special.expit(coef[0])), False, 2),
 ]
 # fmt: on
 BY_NAME = {case.name: case for case in CASES}

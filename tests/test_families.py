@@ -63,7 +63,7 @@ def fits():
             model = model_of(GROUPS[conjugate])
             made[conjugate, method] = (
                 getattr(model, f"fit_{method}")(DATA, restarts=3)
-                if method in ("ml", "map")
+                if method in ("ml", "map", "vi")
                 else model.fit_bayes(DATA, sampler=method, num_chains=2)
             )
         return made[conjugate, method]
@@ -84,7 +84,7 @@ def test_the_table_has_every_family():
     kinds = {getattr(bh, name) for name in bh.__all__}
     families = {kind for kind in kinds if isinstance(kind, type) and issubclass(kind, bh.Family)}
     missing = families - {type(case.family) for case in CASES}
-    assert {kind.__name__ for kind in missing} <= {"Family", "Regression"}
+    assert {kind.__name__ for kind in missing} == {"Family"}
 
 
 @each_case
@@ -188,6 +188,14 @@ def test_gibbs_and_nuts_agree(fits):
     error = np.sqrt(sum(s["sd"] ** 2 / s["ess_bulk"] for s in (gibbs, nuts)))
     assert (abs(gibbs["mean"] - nuts["mean"]) / error).max() < 4
     np.testing.assert_allclose(gibbs["sd"], nuts["sd"], rtol=0.15)
+
+
+def test_variational_bayes_agrees_with_gibbs_where_states_are_clear(fits):
+    gibbs, vi = (fits(True, method).summary() for method in ("gibbs", "vi"))
+    assert (abs(vi["mean"] - gibbs["mean"]) / gibbs["sd"]).max() < 0.3
+    # Which component or which kind of zero a value is stays hidden, so those may be narrow.
+    ratio = vi["sd"] / gibbs["sd"]
+    assert 0.85 < ratio[~ratio.index.str.match("mixture|blobs|catch")].min() < ratio.max() < 1.15
 
 
 @pytest.mark.parametrize("method", ["ml", "map"])
