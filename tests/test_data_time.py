@@ -2,6 +2,7 @@
 
 import datetime
 import json
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -119,6 +120,26 @@ def test_bad_times_name_their_cause(time, freq, message):
         Data([1, 2, 3], time=time, freq=freq)
 
 
+DAYS = pd.date_range("2024-01-01", periods=3)
+
+
+@pytest.mark.parametrize(
+    "days", [DAYS, DAYS.tz_localize("Asia/Tokyo"), DAYS.to_period(), DAYS.date, DAYS.astype(str)]
+)
+def test_an_index_that_goes_back_in_time_is_warned_of(days):
+    series = pd.Series([1, 2, 3], days)
+    panel = pd.concat({"a": series, "b": series}, names=["who", "day"])
+    with pytest.warns(UserWarning, match="back in time, from .*2024-01-03.* to .*2024-01-02"):
+        assert_array_equal(as_table(series.iloc[::-1]).numbers(0), [3, 2, 1])
+    with pytest.warns(UserWarning, match="sequence="):
+        as_table(panel)
+    with warnings.catch_warnings(action="error"):
+        as_table([series, series])
+        Data(panel, sequence="who")
+        Data(series.iloc[::-1], time=days[::-1])
+        Data(series.iloc[[0, 0, 2]])
+
+
 def test_without_time_rows_are_steps_whatever_the_index():
     data = as_table(pd.Series([1, 2, 3], index=[9, 2, 4]))
     assert_array_equal(data.numbers(0), [1, 2, 3])
@@ -206,6 +227,7 @@ def reload(data, tmp_path):
         pd.MultiIndex.from_product([["a", "b"], dates("2024", "D", "UTC")[:4]], names=["id", 0]),
     ],
 )
+@pytest.mark.filterwarnings("ignore:The index goes back in time")
 def test_saving_keeps_the_index(index, tmp_path):
     data = as_table(pd.Series(np.arange(8.0), index))
     loaded = reload(data, tmp_path)

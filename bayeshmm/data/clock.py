@@ -6,6 +6,7 @@ the wall clock, so that a day is one step even when daylight saving makes it 23 
 """
 
 import datetime
+import re
 from collections.abc import Iterator
 from numbers import Real
 from typing import Any
@@ -20,6 +21,8 @@ from .column import Where, show
 
 # As a share of one step: enough for months written as 1990.083, 1990.167, 1990.25.
 TOLERANCE = 0.01
+# pandas alone would take "1000", "1001" for years.
+_ISO_START = r"\d{4}-\d\d"
 
 
 def read_times(values: Any, where: Where) -> pd.Index:
@@ -127,6 +130,16 @@ def own_spacing(index: Any) -> Any:
     return freq if freq is not None and freq.n > 0 else None
 
 
+def dates_in(index: pd.Index) -> pd.Index | None:
+    """The dates that an index holds as dates, periods or ISO 8601 text, if it holds any."""
+    if isinstance(index, (pd.DatetimeIndex, pd.PeriodIndex)):
+        return index
+    first = index[0]
+    if isinstance(first, datetime.date) or (isinstance(first, str) and re.match(_ISO_START, first)):
+        return _instants(index)
+    return None
+
+
 def _candidates(earlier: pd.Index, later: pd.Index) -> Iterator[Any]:
     """Spacings that fit the first pair. Calendar ones lead: February is also 28 days."""
     if earlier.dtype.kind not in "mM":
@@ -172,9 +185,7 @@ def _offset(freq: Any, is_period: bool = False) -> Any:
 
 
 def _parse(text: np.ndarray, where: Where) -> pd.Index:
-    # pandas alone would take "1000", "1001" for years.
-    valid = pd.Index(text).astype(str).str.match(r"\d{4}-\d\d")
-    valid &= pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True).notna()
+    valid = pd.Index(text).astype(str).str.match(_ISO_START) & _instants(text).notna()
     if not valid.all():
         row = int(valid.argmin())
         raise ValueError(
@@ -182,6 +193,11 @@ def _parse(text: np.ndarray, where: Where) -> pd.Index:
             "'2024-01-31'. Convert it with pd.to_datetime(..., format=...) or pd.to_numeric."
         )
     return _dates(text, format="ISO8601")
+
+
+def _instants(values: Any) -> pd.Index:
+    """In UTC, and missing where a value is no date."""
+    return pd.to_datetime(values, format="ISO8601", errors="coerce", utc=True)
 
 
 def _dates(values: np.ndarray, **options: Any) -> pd.Index:

@@ -1,5 +1,6 @@
 """Gives columns their roles, and packs the rows into a `Table`."""
 
+import warnings
 from collections.abc import Hashable
 from typing import Any
 
@@ -20,7 +21,7 @@ class Data:
             Series or DataFrame, or a list of these, which is several sequences. It is copied.
         sequence: The sequence that each row belongs to. Sequences are independent.
         time: Numbers, dates or periods that order the rows. Without it, rows are consecutive
-            steps in the order given, whatever the index.
+            steps in the order given, with a warning if an index of dates goes back in time.
         freq: The length of one step: a number, or a pandas frequency such as `"h"`, `"B"` or
             `"MS"`. Skipped times become missing steps. `"rows"` makes each row one step. Evenly
             spaced times need none.
@@ -108,6 +109,8 @@ def _pack(values: Any, sequence: Any, time: Any, freq: Any, known_states: Any) -
         placed, lengths, times, freq = grid.place(
             times[order], lengths, freq, lambda i: where(ordered[i])
         )
+    else:
+        _warn_of_disorder(rows, order, lengths)
     if order is not None:
         steps = np.empty_like(order)
         steps[order] = np.arange(len(order)) if time is None else placed
@@ -135,6 +138,27 @@ def _pack(values: Any, sequence: Any, time: Any, freq: Any, known_states: Any) -
         step_times=times,
         freq=freq,
     )
+
+
+def _warn_of_disorder(rows: Rows, order: np.ndarray | None, lengths: np.ndarray) -> None:
+    """Files often list the newest row first, or one subject after another. Either fits well."""
+    if rows.index is None:
+        return
+    labels = rows.index.get_level_values(-1)
+    dates = clock.dates_in(labels)
+    if dates is None or dates.is_monotonic_increasing:
+        return
+    order = np.arange(len(dates)) if order is None else order
+    following = grid.followers(lengths)
+    earlier, later = order[following - 1], order[following]
+    for i in np.flatnonzero(dates[later] < dates[earlier])[:1]:
+        warnings.warn(
+            f"The index goes back in time, from {show(labels[earlier[i]])} to "
+            f"{show(labels[later[i]])}, but rows are taken as steps in the order given. Put "
+            "the oldest first with .sort_index(), or tell several series apart with "
+            "Data(..., sequence=...). If this order is meant, use .reset_index(drop=True).",
+            stacklevel=4,
+        )
 
 
 def _is_name(given: Any, rows: Rows) -> bool:
