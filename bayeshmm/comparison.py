@@ -1,9 +1,10 @@
 """ML, MAP and Bayes side by side."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from bayeshmm import learning
@@ -13,6 +14,7 @@ from bayeshmm.results.diagnostics import quietly, warn
 from bayeshmm.results.estimate import Estimate
 from bayeshmm.results.fit import Fit
 from bayeshmm.results.labels import entry_names, interval_names
+from bayeshmm.results.loo import standard_error
 from bayeshmm.results.plots import estimators as estimator_plots
 from bayeshmm.results.posterior import Posterior
 from bayeshmm.results.printing import Printed, Section
@@ -46,7 +48,9 @@ class Comparison(Printed):
 
     Attributes:
         parameters: A row for each parameter: each estimate, and the posterior's interval.
-        scores: A row for each estimator: its log predictive density of the held-out steps.
+        scores: A row for each estimator: its log predictive density of the held-out steps, in all
+            and per step, its difference from the highest ("diff"), and the standard error of
+            that difference ("dse").
         fits: Each estimator's fit to the training steps, with the states labelled alike.
         reasons: Why an estimator gave no fit.
     """
@@ -90,9 +94,15 @@ class Comparison(Printed):
 
     def _sections(self) -> list[Section]:
         sections: list[Section] = [self.parameters]
-        if len(self.scores):
-            scores = self.scores.map("{:.3f}".format)
-            sections += ["\nHeld-out log predictive density (higher is better)", scores]
+        if (tail := self._trial.tail) is not None:
+            fitted, held = self._trial.head.num_steps, tail.num_steps
+            sections = [
+                f"Fitted to {fitted:,} of {fitted + held:,} steps (holdout=None fits all)",
+                self.parameters,
+                f"\nLog predictive density of the {held:,} held out (higher is better)",
+                self.scores.map("{:.3f}".format),
+                "A diff within 4, or within 2 dse, may be chance.",
+            ]
         sections += [f"\n{name}: {why}" for name, why in self.reasons.items()]
         return sections + [f"Problem with {problem}" for problem in self.problems]
 
@@ -152,9 +162,17 @@ def _pivot(fits: dict[str, Fit]) -> Fit:
 
 
 def _scores(fits: dict[str, Fit], head: Table, tail: Table | None) -> pd.DataFrame:
-    totals, steps = {}, 1
-    if tail is not None:
-        totals = {name: fit.score(tail, given=head) for name, fit in fits.items()}
-        steps = len(tail.steps)
-    scores = pd.Series(totals, dtype=float).rename_axis("estimator")
-    return pd.DataFrame({"log_density": scores, "per_step": scores / steps})
+    columns, index = ["log_density", "per_step", "diff", "dse"], pd.Index(fits, name="estimator")
+    if tail is None:
+        return pd.DataFrame(index=index[:0], columns=columns, dtype=float)
+    totals = pd.Series([fit.score(tail, given=head) for fit in fits.values()], index)
+    terms = {name: fit.score(tail, given=head, pointwise=True) for name, fit in fits.items()}
+    errors = errors_against(totals.idxmax(), {name: x.to_numpy() for name, x in terms.items()})
+    values = [totals, totals / len(tail.steps), totals - totals.max(), errors]
+    return pd.DataFrame(dict(zip(columns, values, strict=True)), index)
+
+
+def errors_against(top: Hashable, terms: dict[Any, np.ndarray]) -> pd.Series:
+    """The standard error of each score's difference from that of `top`, from their terms."""
+    with np.errstate(invalid="ignore"):  # ML can call a held-out step impossible.
+        return pd.Series({name: standard_error(x - terms[top]) for name, x in terms.items()})

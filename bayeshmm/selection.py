@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from bayeshmm.comparison import errors_against
 from bayeshmm.data import Table, as_table
 from bayeshmm.hmm import HMM
 from bayeshmm.inference.estimators import NoEstimateError, require_count
@@ -16,6 +17,7 @@ from bayeshmm.results import loo
 from bayeshmm.results.diagnostics import quietly
 from bayeshmm.results.fit import Fit
 from bayeshmm.results.posterior import Posterior
+from bayeshmm.results.printing import Printed, Section
 from bayeshmm.results.variational import Variational
 from bayeshmm.selection_plot import plot_selection
 
@@ -31,7 +33,7 @@ _TIE = 2
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Selection:
+class Selection(Printed):
     """The result of `select_states`.
 
     Attributes:
@@ -39,7 +41,7 @@ class Selection:
             better. "loo" and "holdout" are log predictive densities, and higher is better; each
             has its standard error ("_se"), its difference from the highest ("_diff"), and the
             standard error of that difference ("_dse"). "elbo" is a variational fit's bound on the
-            log evidence, and higher is better. "problems" holds the fits' warnings.
+            log evidence, and higher is better. "problems" has a line for each warning.
         best: The recommended number of states.
         criterion: The column by which it was chosen.
         fits: For each number of states, the estimator's fit to all the data.
@@ -54,16 +56,25 @@ class Selection:
         """How far each candidate falls short of the best by each criterion."""
         return plot_selection(self.table, self.best, self.criterion, ax)
 
-    def __repr__(self) -> str:
-        scores = self.table.drop(columns="problems").to_string(float_format="{:.2f}".format)
+    def _sections(self) -> list[Section]:
+        hidden = ["num_params", "log_likelihood", "loo_se", "holdout_se", "problems"]
+        scores = self.table.drop(columns=hidden, errors="ignore").map("{:.2f}".format)
+        scores.index = [f"{k} state{'s' * (k > 1)}" for k in scores.index]
         verdict = (
             f"Recommended: {self.best} state{'s' * (self.best > 1)}, the fewest that no other "
             f"candidate clearly beats on {self.criterion}."
         )
         if self.best == self.table.index[-1] and len(self.table) > 1:
             verdict += " It is the largest candidate, so try more states too."
-        notes = [f"With {k}: {text}" for k, text in self.table["problems"].items() if text]
-        return "\n".join([scores, verdict, *notes])
+        if self.fits[self.best].problems:
+            verdict += " Its fit has problems, so its scores may be wrong too: see below."
+        fitted = self.table.loc[list(self.fits)]
+        votes = {name: _recommend(fitted, name) for name in CRITERIA if _is_scored(fitted, name)}
+        if others := [f"{k} by {name}" for name, k in votes.items() if k != self.best]:
+            verdict += f"\nOther criteria differ: {', '.join(others)}."
+        problems = self.table["problems"].items()
+        notes = [f"With {k}: {line}" for k, text in problems for line in text.splitlines()]
+        return [scores, verdict, *notes]
 
 
 def select_states(
@@ -204,12 +215,10 @@ def _tabulate(trials: dict[int, _Trial]) -> pd.DataFrame:
         table[name] = scores[name]
         table[f"{name}_se"] = pd.Series({k: loo.standard_error(x) for k, x in terms.items()})
         table[f"{name}_diff"] = scores[name] - scores[name][top]
-        with np.errstate(invalid="ignore"):  # ML can call a held-out step impossible.
-            errors = {k: loo.standard_error(x - terms[top]) for k, x in terms.items()}
-        table[f"{name}_dse"] = pd.Series(errors)
+        table[f"{name}_dse"] = errors_against(top, terms)
     if "elbo" in scores:
         table["elbo"] = scores["elbo"]
-    table["problems"] = [" ".join(trial.problems) for trial in trials.values()]
+    table["problems"] = ["\n".join(trial.problems) for trial in trials.values()]
     return table.rename_axis("num_states")
 
 
@@ -219,9 +228,13 @@ def _default_criterion(table: pd.DataFrame) -> str:
     return "holdout" if table["bic"].isna().all() and "holdout" in table else "bic"
 
 
+def _is_scored(table: pd.DataFrame, criterion: str) -> bool:
+    return criterion in table and bool(np.isfinite(table[criterion]).any())
+
+
 def _recommend(table: pd.DataFrame, criterion: str) -> int:
     """The fewest states whose score is not clearly worse than the best."""
-    if criterion not in table or not np.isfinite(table[criterion]).any():
+    if not _is_scored(table, criterion):
         raise ValueError(f"No candidate has a finite {criterion}. Choose another criterion.")
     if criterion in ("aic", "bic"):
         close = table[criterion] <= table[criterion].min() + _TIE

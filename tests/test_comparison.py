@@ -8,6 +8,7 @@ from scipy import stats
 from scipy.special import logsumexp
 
 import bayeshmm as bh
+from bayeshmm.learning import LearningCurve
 
 rng = np.random.default_rng(0)
 STATE = np.arange(120) // 15 % 2
@@ -34,15 +35,25 @@ def by_hand(fit, y, start):
 def test_scores_equal_scoring_the_tail_by_hand(comparison):
     for name, fit in comparison.fits.items():
         expected = by_hand(fit, Y, 96)
-        np.testing.assert_allclose(
-            comparison.scores.loc[name], [expected, expected / 24], rtol=1e-9
-        )
+        total, per_step, diff, _ = comparison.scores.loc[name]
+        np.testing.assert_allclose([total, per_step], [expected, expected / 24], rtol=1e-9)
+        assert diff == total - comparison.scores["log_density"].max()
+    assert "Fitted to 96 of 120 steps" in repr(comparison)
+
+
+def test_the_error_of_a_difference_comes_from_its_steps():
+    result = MODEL.compare_estimators(Y, estimators=["ml", "map"])
+    ml, map_ = (
+        np.diff([0, *(by_hand(fit, Y[:end], 96) for end in range(97, 121))])
+        for fit in result.fits.values()
+    )
+    assert sorted(result.scores["dse"]) == pytest.approx([0, 24 * stats.sem(ml - map_)])
 
 
 def test_each_sequence_gives_up_its_own_tail():
     result = MODEL.compare_estimators([Y[:50], Y[50:]], holdout=10, estimators=["map"])
     expected = by_hand(result.fits["map"], Y[:50], 40) + by_hand(result.fits["map"], Y[50:], 60)
-    np.testing.assert_allclose(result.scores.loc["map"], [expected, expected / 20], rtol=1e-9)
+    np.testing.assert_allclose(result.scores.loc["map"], [expected, expected / 20, 0, 0], rtol=1e-9)
 
 
 def test_the_table_holds_each_fits_values(comparison):
@@ -65,7 +76,7 @@ def test_nothing_is_learned_from_the_tail(comparison):
     other = MODEL.compare_estimators(np.r_[Y[:96], 50 * Y[96:]], sampler="gibbs")
     assert other.fits["bayes"].priors == comparison.fits["bayes"].priors
     pd.testing.assert_frame_equal(other.parameters, comparison.parameters, check_exact=True)
-    assert (other.scores < comparison.scores).all(axis=None)
+    assert (other.scores < comparison.scores)["log_density"].all()
 
 
 def test_a_reason_stands_in_for_a_missing_mode():
@@ -110,6 +121,15 @@ def test_the_learning_curve(comparison):
     plt.close("all")
     with pytest.raises(ValueError, match="needs held-out data"):
         MODEL.compare_estimators(Y, None, estimators=["map"]).learning_curve()
+
+
+def test_scores_below_the_learning_curves_axis_are_marked():
+    scores = pd.DataFrame({"ml": [-20.0, -2.1, -2], "bayes": [-2.2, -2.1, -2]}, [5, 20, 80])
+    ax = LearningCurve(scores, {}).plot()
+    floor = ax.get_ylim()[0]
+    assert -20 < floor < -2.2 and ax.lines[-1].get_xydata().tolist() == [[5, floor]]
+    assert [text.get_text() for text in ax.texts] == ["ML -20"]
+    plt.close("all")
 
 
 def row(report, name):

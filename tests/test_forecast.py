@@ -40,6 +40,22 @@ def test_forecast_is_the_closed_form_mixture(short, exact):
     assert result.summary()[("m/s", "95%")].equals(result.upper["m/s"])
 
 
+def test_forecast_prints_its_digits_and_keeps_labels_as_text(short):
+    days = pd.bdate_range("2020-01-01", periods=8)
+    result = ring.truth().forecast(4, given=short.set_axis(days.delete(3)))
+    assert "no regular dates" in repr(result)
+    assert "no regular dates" not in repr(ring.truth().forecast(4, given=short.set_axis(days[:7])))
+    far = replace(
+        result,
+        samples={"<i>": result.samples["m/s"] + 1e6},
+        families={"<i>": bh.Gaussian()},
+        states=result.states.set_axis(["<b>", "$", "c"], axis=1),
+    )
+    assert float(repr(far).splitlines()[3].split()[1]) == pytest.approx(far.mean.iat[0, 0], abs=0.1)
+    html = far._repr_html_()
+    assert "&lt;i&gt;" in html and "&lt;b&gt;" in html and "<i>" not in html and "<b>" not in html
+
+
 def test_forecast_continues_dates_and_follows_its_seed(short):
     dated = short.set_axis(pd.date_range("2020-01-31", periods=7, freq="ME"))
     a, b, c = (ring.truth().forecast(2, given=dated, seed=seed) for seed in (0, 0, 1))

@@ -98,9 +98,27 @@ def test_sequences_are_not_joined(posterior):
     assert np.isnan(ax.lines[-1].get_ydata()[51]) and "$a" in texts(ax)
     assert len(posterior.plot_states(data, sequence="b").collections[0].get_offsets()) == 70
     ax = posterior.plot_forecast(5, given=data, sequence="b")
+    assert "sequence b" in texts(ax)
     np.testing.assert_array_equal(
         ax.lines[1].get_ydata(), posterior.forecast(5, given=data).mean.loc["b"].iloc[:, 0]
     )
+
+
+def test_many_sequences_get_a_row_each(posterior):
+    paths = [[1, 1, 1, 1], [0, 0, 1], [0, 0, 0, 0]] * 7
+    parts = [pd.Series(4.0 * np.array(path), 1990 + np.arange(len(path))) for path in paths]
+    ax = posterior.plot_states(parts)
+    rows = ax.collections[0].get_array().filled(-1).tolist()
+    assert rows == [[0, 0, 0, 0]] * 7 + [[0, 0, 1, -1]] * 7 + [[1, 1, 1, 1]] * 7
+    assert ax.get_xlim() == (1989.5, 1993.5) and set(NAMES) <= set(texts(ax))
+    assert len(posterior.plot_states(parts, column=Y.name).collections[0].get_offsets()) == 77
+
+
+def test_a_forecast_of_trading_days_keeps_the_dates_of_the_past(posterior):
+    past = Y.set_axis(pd.bdate_range("2020", periods=121).delete(100))
+    ax = posterior.plot_forecast(20, given=past)
+    ticks = {label.get_text(): label.get_position()[0] for label in ax.get_xticklabels()}
+    assert ticks["+20"] == 139 and ticks[f"{past.index[99]:%Y-%m-%d}"] == 99
 
 
 def test_a_long_series_of_eight_states_stays_light():
@@ -160,6 +178,16 @@ def test_emissions_of_counts_symbols_vectors_and_zeros():
     np.testing.assert_allclose(y / share, mixed, atol=0.01)
 
 
+def test_long_symbols_are_turned():
+    for symbols, angle in [
+        ("abcdefghi", 0),
+        ([f"{c} Foremen and kindred" for c in "abcdefghi"], 30),
+    ]:
+        family = bh.Categorical(list(symbols), np.full((2, 9), 1 / 9))
+        ax = bh.HMM(2, family).with_params(**CHAIN).plot_emissions(list(symbols))
+        assert {label.get_rotation() for label in ax.get_xticklabels()} == {angle}
+
+
 def test_the_graph_has_no_arrow_for_a_forbidden_move():
     fit = bh.HMM(3, bh.Gaussian(0, 1), initial=[1, 0, 0]).with_params(
         transition=[[0.9996, 0.0004, 0], [0.25, 0.745, 0.005], [0, 0, 1]]
@@ -191,6 +219,7 @@ def test_residual_panels(posterior):
 def test_bad_arguments_are_named(posterior):
     for call, words in [
         (lambda: posterior.plot_states(column="z"), "column must be one of"),
+        (lambda: posterior.plot_emissions(Y.name), "pass column="),
         (lambda: posterior.plot_states(sequence="z"), "sequence must be one of"),
         (lambda: posterior.plot_transitions("z"), "no covariates"),
         (lambda: posterior.plot_transitions(ml=posterior), "fit_ml"),

@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -55,6 +56,17 @@ def test_warnings_go_to_the_table_and_later_fits_still_warn():
     with pytest.warns(bh.FitWarning, match="did not converge") as caught:
         POISSON.fit_ml(y, max_iter=1)
     assert caught[0].filename == __file__
+
+
+def test_the_report_says_what_speaks_against_its_choice():
+    result = bh.select_states(POISSON, counts([3, 5]), [1, 2], estimator="ml", max_iter=1)
+    table = result.table.assign(aic=[9, 0], bic=[0, 9], problems=["", "<b>one\ntwo"])
+    report = replace(result, table=table.drop(columns="holdout"), best=2, criterion="aic")
+    verdict, others, *notes = repr(report).splitlines()[3:]
+    assert "Its fit has problems" in verdict and others == "Other criteria differ: 1 by bic."
+    assert notes == ["With 2: <b>one", "With 2: two"]
+    html = report._repr_html_()
+    assert "<table" in html and "&lt;b&gt;one" in html and "<b>" not in html
 
 
 def test_a_symbol_first_met_in_the_tail_is_scored():

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from jax import lax
 
-from bayeshmm.data import Table, grid
+from bayeshmm.data import Table, clock, grid
 from bayeshmm.inference.estimators import require_count
 from bayeshmm.inference.queries import Answer, over_draws, require_possible
 from bayeshmm.kernels import exact
@@ -27,6 +27,7 @@ from bayeshmm.results.base import Fitted
 from bayeshmm.results.decoding import state_index
 from bayeshmm.results.horizon import anchors, horizon
 from bayeshmm.results.labels import interval_names
+from bayeshmm.results.printing import Printed, Section
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -36,7 +37,7 @@ _FEWEST_SAMPLES = 200
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Forecast:
+class Forecast(Printed):
     """The predictive distribution of the steps after the data.
 
     Frames have a row for each future step, indexed by (sequence, step) if there are several
@@ -122,9 +123,16 @@ class Forecast:
         ]
         return pd.concat([*parts, self.states], axis=1, keys=keys).rename_axis(columns=[None, None])
 
-    def __repr__(self) -> str:
-        table = self.summary().to_string(float_format="{:.4g}".format, max_rows=20)
-        return f"Forecast from {len(self.paths):,} predictive draws\n{table}"
+    def _sections(self) -> list[Section]:
+        table = self.summary()
+        sections: list[Section] = [f"Forecast from {len(self.paths):,} predictive draws", table]
+        past = self.past.labels if self.past.step_times is None else self.past.step_times
+        if clock.dates_in(past) is not None and table.index.get_level_values(-1).dtype.kind == "i":
+            sections.append(
+                "Steps are numbered, since the past has no regular dates to continue. For dates, "
+                'pass it as Data(..., time=..., freq=...), with a freq such as "D" or "B".'
+            )
+        return sections
 
     @cached_property
     def _interval(self) -> tuple[pd.DataFrame, pd.DataFrame]:

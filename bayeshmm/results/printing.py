@@ -42,16 +42,25 @@ def _cells(table: pd.DataFrame) -> pd.DataFrame:
     """The table as text, without its middle rows if it is long."""
     hidden, half = len(table) - MAX_ROWS, MAX_ROWS // 2
     shown = pd.concat([table.iloc[:half], table.iloc[-half:]]) if hidden > 0 else table
-    digits = _digits(shown)
-    cells = {
-        name: [_cell(x, name, n) for x, n in zip(column, digits, strict=True)]
-        for name, column in shown.items()
-    }
-    text = pd.DataFrame(cells, shown.index).rename_axis(index=None)
-    if hidden <= 0:
-        return text
-    gap = pd.DataFrame("...", [f"({hidden:,} more rows)"], text.columns)
-    return pd.concat([text.iloc[:half], gap, text.iloc[half:]])
+    # Under two levels of headings, each group of columns has its own units.
+    groups = (
+        shown.columns.get_level_values(0) if shown.columns.nlevels > 1 else [None] * shown.shape[1]
+    )
+    digits = {g: _digits(shown if g is None else shown[g]) for g in set(groups)}
+    cells = [
+        [_cell(x, name, n) for x, n in zip(column, digits[group], strict=True)]
+        for group, (name, column) in zip(groups, shown.items(), strict=True)
+    ]
+    depth = shown.index.nlevels
+    # As text, dates keep their short form beside the note of hidden rows.
+    levels = [shown.index.get_level_values(i).astype(str).tolist() for i in range(depth)]
+    if hidden > 0:
+        for column in cells:
+            column.insert(half, "...")
+        for i, level in enumerate(levels):
+            level.insert(half, "" if i else f"({hidden:,} more rows)")
+    index = pd.MultiIndex.from_arrays(levels, names=shown.index.names) if depth > 1 else levels[0]
+    return pd.DataFrame(zip(*cells, strict=True), index, shown.columns)
 
 
 def _digits(table: pd.DataFrame) -> np.ndarray:

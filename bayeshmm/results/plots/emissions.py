@@ -15,6 +15,7 @@ from bayeshmm.results.plots import marginals, style, timeline
 _DRAWS = 200
 _POINTS = 200  # along a curve
 _BARS = 60  # the most whole numbers that get a bar each
+_LETTER = 0.08  # the width of one, in inches
 
 
 @double
@@ -29,7 +30,7 @@ def plot_emissions(
         column: The column to show. By default each has a panel.
         prob: The probability of the bands of a posterior.
     """
-    levels, table = interval_names(prob)[0], fit.prepare(data).table
+    levels, table = interval_names(prob)[0], style.table_of(fit, data)
     series = timeline.series_of(fit.joint, table)
     names = style.chosen("column", column, series)
     probs = smooth(fit, table.by_step()).to_numpy()
@@ -74,7 +75,7 @@ def plot_emissions(
         note = f" ({zeros.mean():.0%} are exactly 0, and not shown)" * bool(zeros.any())
         panel.set(xlabel=style.text(name) + note, ylabel="probability" if bars else "density")
         if symbols is not None and len(symbols) <= _BARS:
-            panel.set_xticks(x, list(map(style.text, symbols)), rotation=90 * (len(symbols) > 12))
+            _name_bars(panel, list(map(style.text, symbols)))
         elif discrete:
             style.few_ticks(panel.xaxis, 10, integer=True)
     labels = [*style.state_labels(fit.states), "all states", "data"]
@@ -82,6 +83,15 @@ def plot_emissions(
     handles = style.swatches(colours) + total + style.swatches([style.PALE])
     style.legend(grid[0, 0], handles, labels)
     return ax
+
+
+def _name_bars(ax: Any, labels: list[str]) -> None:
+    """Level where the labels fit side by side, and otherwise turned."""
+    room = ax.bbox.width / ax.figure.dpi / len(labels)  # in inches
+    ax.set_xticks(range(len(labels)), labels)
+    if room < _LETTER * (max(map(len, labels)) + 1):
+        turn = {"rotation": 30 if room > 0.3 else 90, "rotation_mode": "anchor", "size": "small"}
+        ax.set_xticklabels(labels, ha="right", va="top" if room > 0.3 else "center", **turn)
 
 
 def _bounded_by_others(channel: Any, table: Any) -> bool:

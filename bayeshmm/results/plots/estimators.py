@@ -41,13 +41,17 @@ def plot_comparison(comparison: Any, *, ax: Any = None) -> Any:
         panel.set_xlabel(style.text(name) + note)
     if len(scores):
         panel = grid[-1, 0]
+        reach = 2 * comparison.scores["dse"] * scores / comparison.scores["log_density"]
+        panel.hlines(range(len(scores)), scores - reach, scores + reach, color=style.GREY, lw=1)
         for i, (estimator, score) in enumerate(scores.items()):
             panel.plot(score, i, **style.points(estimator))
             if not np.isfinite(score):
                 place = {"transform": panel.get_yaxis_transform(), "va": "center", "size": "small"}
                 panel.text(0.01, i, "rules out the held-out data", **place)
         _label_rows(panel, [style.ESTIMATORS[name]["label"] for name in scores.index])
-        panel.set_xlabel(f"{_SCORE} (higher is better)")
+        panel.set_xlabel(
+            f"{_SCORE} (higher is better)\nbars: 2 standard errors of the gap to the best"
+        )
     handles = [grid[0, 0].plot([], [], **style.points(name))[0] for name in fits]
     labels = [style.ESTIMATORS[name]["label"] for name in fits]
     if bounds:
@@ -72,12 +76,25 @@ def plot_learning_curve(curve: Any, *, ax: Any = None) -> Any:
     finite = scores.where(np.isfinite(scores))
     best, worst = finite.max(axis=1), finite.min(axis=None)
     if best.max() - worst > 5 * (spread := max(best.max() - best.min(), 0.2)):
-        panel.set_ylim(best.max() - 5 * spread, best.max() + spread / 4)
+        floor = best.max() - 5 * spread
+        panel.set_ylim(floor, best.max() + spread / 4)
+        _mark_below(panel, finite.where(finite < floor), floor)
     panel.set(xscale="log", xlabel="training steps", ylabel=_SCORE)
     panel.set_xticks(scores.index, [f"{size:,}" for size in scores.index])
     panel.xaxis.set_minor_locator(NullLocator())
-    style.legend(panel, handles, labels, loc="lower right", handlelength=3)
+    above = {"loc": "lower left", "bbox_to_anchor": (0, 1), "handlelength": 3}
+    style.legend(panel, handles, labels, ncols=4 if finite.notna().all(axis=None) else 1, **above)
     return ax
+
+
+def _mark_below(ax: Any, scores: pd.DataFrame, floor: float) -> None:
+    """At each size, an arrowhead on the lower edge with the scores that lie beneath it."""
+    for size, row in scores.dropna(how="all").iterrows():
+        below = row.dropna().items()
+        note = "\n".join(f"{style.ESTIMATORS[str(name)]['label']} {x:.3g}" for name, x in below)
+        ax.plot(size, floor, "v", color=style.INK, clip_on=False, zorder=4)
+        place = {"textcoords": "offset points", "va": "bottom", "size": "small"}
+        ax.annotate(note, (size, floor), (7, 5), backgroundcolor="white", **place)
 
 
 def _label_rows(ax: Any, labels: list[str]) -> None:

@@ -9,8 +9,8 @@ from scipy.special import ndtri
 from bayeshmm.results.forecast import Forecast
 from bayeshmm.results.plots import style, timeline
 
-_MAX_DOTS = 20_000
 _MAX_LAG = 30
+_SHADES = [0.1, 0.5, 0.9]  # the probabilities of symbols that the legend shows
 
 
 def plot_forecast(
@@ -33,6 +33,8 @@ def plot_forecast(
         history: The steps of the past to show; by default four times those ahead, or 50.
         options: Passed to `forecast`, such as `given` and `prob`.
     """
+    from matplotlib import colormaps
+
     forecast = steps if isinstance(steps, Forecast) else fit.forecast(steps, covariates, **options)
     past = forecast.past
     series = timeline.series_of(fit.joint, past)
@@ -41,7 +43,9 @@ def plot_forecast(
     first = ahead * (0 if sequence is None else past.names.index(sequence))
     rows = slice(first, first + ahead)
     before, after = timeline.times_of(past, own), forecast.states.index[rows].get_level_values(-1)
+    dates = None
     if before.dtype.kind != after.dtype.kind or not before[-1] < after[0]:
+        dates = before if isinstance(before, pd.DatetimeIndex | pd.PeriodIndex) else None
         before, after = pd.RangeIndex(len(before)), pd.RangeIndex(len(before), len(before) + ahead)
     shown = slice(-max(4 * ahead, 50) if history is None else -max(history, 1), None)
     x, future = timeline.positions(before[shown]), timeline.positions(after)
@@ -71,12 +75,21 @@ def plot_forecast(
     colours = style.state_colours(len(fit.states))
     probs = np.vstack([fit.smooth(past.by_step()).iloc[own][shown], forecast.states.iloc[rows]])
     timeline.probability_band(grid[-1, 0], whole, probs, colours)
-    timeline.label_times(grid[-1, 0], before)
+    if dates is None:
+        timeline.label_times(grid[-1, 0], before)
+    else:
+        timeline.label_steps(grid[-1, 0], dates)
+    if len(past.names) > 1:
+        which = f"sequence {style.text(past.names[first // ahead])}"
+        grid[0, 0].set_title(which, loc="right", size="medium")
     handles, labels = style.swatches(colours), style.state_labels(fit.states)
     if any(series[name].symbols is None for name in names):
         handles += grid[0, 0].plot([], [], "--", color=style.INK)
         handles += style.swatches([style.PALE, "#adadad"][: len(fans)])
         labels += ["mean", *(f"{100 * p:.4g}% interval" for p in fans)]
+    if any(series[name].symbols is not None for name in names):
+        handles += style.swatches(colormaps["Greys"](_SHADES))
+        labels += [f"P = {p}" for p in _SHADES]
     style.legend(grid[0, 0], handles, labels)
     return ax
 
@@ -95,7 +108,7 @@ def plot_residuals(
     """
     from scipy.stats import beta
 
-    table = fit.prepare(data).table
+    table = style.table_of(fit, data)
     residuals = fit.residuals(table.by_step(), seed=seed)
     names = style.chosen("column", column, residuals)
     ax, grid = style.panels(ax, (len(names), 3), (11, 0.6 + 2.7 * len(names)))
@@ -112,7 +125,7 @@ def plot_residuals(
             "s": np.clip(3000 / count, 0.7, 10),
             "rasterized": count > 5000,
         }
-        x, some = timeline.lay_out(np.array([trace]), table)[1], 1 + count // _MAX_DOTS
+        x, some = timeline.lay_out(np.array([trace]), table)[1], 1 + count // style.MAX_DOTS
         trace.axhspan(-z, z, color=style.PALE, linewidth=0)
         trace.scatter(x[::some], values[::some], **dots)
         trace.set_ylabel(f"residual of {style.text(name)}")

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from bayeshmm.data import Table
+
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart. Colour
 # always means a state; everything else is black or grey.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#F0E442", "#555555")
@@ -16,6 +18,7 @@ ESTIMATORS: dict[str, dict[str, Any]] = {
     "vi": {"label": "variational", "marker": "D", "linestyle": "-.", "markerfacecolor": "white"},
 }
 MAX_PANELS = 144
+MAX_DOTS = 20_000
 _LONGEST_LABEL = 40
 
 
@@ -92,6 +95,13 @@ def chosen(what: str, name: Any, valid: Iterable) -> list:
     if name is not None and name not in valid:
         raise ValueError(f"{what} must be one of {valid[:20]}, got {name!r}.")
     return valid if name is None else [name]
+
+
+def table_of(fit: Any, data: Any) -> Table:
+    """The data to draw, which come first among a plot's arguments, where a column is tempting."""
+    if isinstance(data, str) and any(data in channel.columns for channel in fit.joint.channels):
+        raise ValueError(f"The first argument is the data. For one column, pass column={data!r}.")
+    return fit.prepare(data).table
 
 
 def few_ticks(axis: Any, count: int = 3, **options: Any) -> None:

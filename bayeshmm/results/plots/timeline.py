@@ -12,8 +12,8 @@ from bayeshmm.results.columns import symbols_of
 from bayeshmm.results.plots.style import GREY, few_ticks, text
 
 _BAND = 0.2  # the share of the Axes' height that the probabilities take
-_BINS = 1500  # about a pixel each
-_NAMED_SEQUENCES = 20
+BINS = 1500  # about a pixel each
+NAMED_SEQUENCES = 20
 
 
 class Series(NamedTuple):
@@ -61,11 +61,23 @@ def label_times(ax: Any, times: pd.Index) -> None:
         ax.set_xlabel("step" if times.name is None else text(times.name))
 
 
+def label_steps(ax: Any, dates: pd.Index) -> None:
+    """On an axis of positions, the dates of the past and the number of steps after them."""
+    last = len(dates) - 1
+    low, high = np.subtract(ax.get_xlim(), last)
+    few_ticks(ax.xaxis, 6, integer=True)
+    ticks = ax.xaxis.get_major_locator().tick_values(low, high).astype(int)
+    ticks = ticks[(low < ticks) & (ticks < high)]
+    past = dates[last + ticks[ticks <= 0]].astype(str)
+    labels = [date.replace(" ", "\n") for date in past] + [f"+{n}" for n in ticks[ticks > 0]]
+    ax.set_xticks(last + ticks, labels)
+
+
 def lay_out(axes: np.ndarray, table: Table, sequence: Any = None) -> tuple[slice, np.ndarray]:
     """The steps to draw and their positions: one sequence by its times, or several end to end."""
     if sequence is None and len(table.names) > 1:
         x = np.arange(table.num_steps, dtype=float)
-        few = len(table.names) <= _NAMED_SEQUENCES
+        few = len(table.names) <= NAMED_SEQUENCES
         for ax in axes if few else ():
             for start in table.starts[1:]:
                 ax.axvline(start - 0.5, color=GREY, linewidth=0.8, zorder=4)
@@ -109,7 +121,7 @@ def label_values(ax: Any, name: Hashable, symbols: tuple | None) -> None:
 
 def stack(ax: Any, x: np.ndarray, probs: np.ndarray, colours: list, **options: Any) -> None:
     """Probabilities (T, K) as stacked areas, averaged over bins where steps outnumber pixels."""
-    cuts = np.unique(np.linspace(0, len(x), _BINS + 1).astype(int))
+    cuts = np.unique(np.linspace(0, len(x), BINS + 1).astype(int))
     probs = np.add.reduceat(probs, cuts[:-1]) / np.diff(cuts)[:, None]
     heights = np.vstack([probs, probs[-1:]]).T
     ax.stackplot(edges_of(x)[cuts], heights, colors=colours, step="post", linewidth=0, **options)
