@@ -49,10 +49,11 @@ def log_evidence(y, path):
 def plain_steps(fit, count, mean_field=False):
     """The bound along coordinate ascent with no safeguard, from a blurred start."""
     joint, batch = fit.joint, fit.prepare(None).batch
-    vector = bound.given_states_at(joint, batch, (fit.centre + joint.pack(joint.start)) / 2)
-    point, trace = bound.step(joint, batch, vector, None), []
+    point = bound.given_states_at(joint, batch, (fit.centre + joint.pack(joint.start)) / 2)
+    probs, trace = bound.chain_probs(joint, batch, point.ahead) if mean_field else None, []
     for _ in range(count):
-        point = bound.step(joint, batch, point.ahead, point.probs if mean_field else None)
+        point = bound.step(joint, batch, point.ahead, probs)
+        probs = point.probs
         trace.append(point.elbo)
     return np.array(trace)
 

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from bayeshmm.inference.compiling import compiled
 from bayeshmm.inference.optimum import Optimum, probabilities
 from bayeshmm.inference.workers import Tick, no_tick
 from bayeshmm.kernels import exact
@@ -15,6 +16,10 @@ from bayeshmm.model.pytree import Array
 
 # The log-odds of an exact zero have no gradient, so climbs begin no nearer the boundary than this.
 _INTERIOR = 1e-9
+_FIRST_RUN = 10  # iterations; each later run is as long as all before it
+# How far a run may move each coordinate. Far from an optimum, its units soon go stale.
+_FIRST_REACH, _MOST_REACH = 1.0, 16.0
+_FLATTEST = 1e-2
 
 
 class Slope(NamedTuple):
@@ -32,16 +37,14 @@ def log_density(
     With `sampling` it is the posterior density of `free`; without, that of ML or MAP. The gradient
     with respect to a zero `tilt` (K,) is each state's occupancy.
     """
-    params, log_jacobian = joint.constrain(free)
-    trellis = joint.trellis(params, batch)
-    if tilt is not None:
-        trellis = trellis._replace(log_weight=trellis.log_weight + batch.real[:, None] * tilt)
-    log_likelihood = exact.log_likelihood(trellis)
+    (params, log_jacobian), batch = joint.constrain(free), batch.woven(joint.num_states)
+    extra = 0.0 if tilt is None else batch.real[:, None] * tilt
+    log_likelihood = exact.log_likelihood(joint.trellis(params, batch, extra))
     total = log_likelihood + joint.log_prior(params, sampling) + sampling * log_jacobian
     return total, (log_likelihood, joint.pack(params))
 
 
-@jax.jit
+@compiled
 def _slope(joint: Joint, batch: Batch, free: Array, sampling: Array) -> Array:
     function = jax.value_and_grad(log_density, (2, 4), has_aux=True)
     (total, (log_likelihood, packed)), (gradient, occupancy) = function(
@@ -79,30 +82,46 @@ class Surface:
         return Slope(Optimum(out[end:], objective, float(out[1]), out[middle:end]), out[2:middle])
 
     def climb(self, free: np.ndarray, max_iter: int, tol: float) -> tuple[Optimum, np.ndarray]:
-        """L-BFGS, begun afresh whenever it stalls, until a fresh run gains less than `tol`."""
+        """Runs of L-BFGS, each in units set afresh, until a whole run gains less than `tol`."""
         from scipy.optimize import minimize
 
         best, used = self.at(free), 0
 
-        def descend(point: np.ndarray) -> tuple[float, np.ndarray]:
+        def descend(z: np.ndarray, origin: Slope, base: np.ndarray, unit: np.ndarray) -> tuple:
             nonlocal best, free
-            slope = self.at(point)
+            slope = self.at(base + unit * z) if z.any() else origin
             if slope.fit.objective > best.fit.objective:
-                best, free = slope, point.copy()
+                best, free = slope, base + unit * z
             if slope.fit.objective == -np.inf:
                 # A finite wall makes the line search back away; infinity would end it.
-                return 10 * abs(best.fit.objective) + 1e3, np.zeros_like(point)
-            return -slope.fit.objective, -slope.gradient
+                return 10 * abs(best.fit.objective) + 1e3, np.zeros_like(z)
+            return -slope.fit.objective, -slope.gradient * unit
 
-        converged = not len(free)
+        converged, reach = not len(free), _FIRST_REACH
         while not converged and used < max_iter and best.fit.objective > -np.inf:
-            before = best.fit.objective
+            before, about = best.fit.objective, (best, free, self._units(free, best.gradient))
             relative = max(tol / 100 / max(abs(before), 1), 1e-15)
-            options = {"maxiter": max_iter - used, "ftol": relative, "gtol": 0, "maxcor": 30}
-            result = minimize(descend, free, jac=True, method="L-BFGS-B", options=options)
-            used += max(result.nit, 1)
+            steps = min(max_iter - used, max(_FIRST_RUN, used))
+            options = {"maxiter": steps, "ftol": relative, "gtol": 0, "maxcor": 30}
+            box = np.outer(reach / about[2], [-1, 1])
+            result = minimize(
+                descend, 0 * free, about, "L-BFGS-B", True, bounds=box, options=options
+            )
+            used, reach = used + max(result.nit, 1), min(2 * reach, _MOST_REACH)
             converged = best.fit.objective - before < tol + 1e-14 * abs(before) and used < max_iter
         return best.fit._replace(converged=converged, iterations=used), free
+
+    def _units(self, free: np.ndarray, gradient: np.ndarray, step: float = 1e-5) -> np.ndarray:
+        """Units that even out the curvature, so that a step along the gradient is about Newton's.
+
+        One parameter's entries hardly interact, so a nudge to them all shows each one's curvature.
+        """
+        signs = np.random.default_rng(0).choice([-step, step], len(free))
+        sizes = [parameter.size for parameter in self._joint.parameters if parameter.size]
+        owner, bend = np.repeat(range(len(sizes)), sizes), np.zeros(len(free))
+        for nudged in owner == np.arange(len(sizes))[:, None]:
+            bend[nudged] = (self.at(free + signs * nudged).gradient - gradient)[nudged] / step
+        return np.fmax(np.fmax(abs(bend), abs(gradient)), _FLATTEST) ** -0.5
 
     def curvature(self, free: np.ndarray, step: float = 1e-4) -> tuple[np.ndarray, np.ndarray]:
         """Minus the Hessian, and the Jacobian of the packed parameters, by central differences.

@@ -13,16 +13,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
+from bayeshmm.inference.compiling import compiled
+from bayeshmm.inference.devices import resident
 from bayeshmm.inference.em import extrapolate
+from bayeshmm.inference.expectation import Totals, expect, totals_of
+from bayeshmm.inference.windows import Windows, summed
 from bayeshmm.inference.workers import Tick
-from bayeshmm.kernels import exact, independent, meanfield
+from bayeshmm.kernels import exact, meanfield
 from bayeshmm.kernels.trellis import Trellis
 from bayeshmm.model.averaged import averaged
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.channel import Channel
 from bayeshmm.model.expectations import divergence, effective
 from bayeshmm.model.joint import Joint
-from bayeshmm.model.pytree import Array
+from bayeshmm.model.pytree import Array, Values
 from bayeshmm.model.states import Expected
 
 
@@ -33,7 +37,7 @@ class Point(NamedTuple):
     elbo: float
     ahead: np.ndarray
     occupancy: np.ndarray
-    probs: Array  # (T, K), left on the device
+    probs: Array  # (T, K) of a mean field, left on the device
 
 
 class Climbed(NamedTuple):
@@ -61,20 +65,44 @@ def as_factors(joint: Joint, vector: np.ndarray) -> tuple:
     return jax.tree.unflatten(structure, [x.reshape(y.shape).astype(y.dtype) for y, x in pieces])
 
 
-def given_states_at(joint: Joint, batch: Batch, packed: np.ndarray) -> np.ndarray:
-    """q(parameters) given the exact state probabilities at these parameters."""
-    return step(joint, batch, as_vector(priors_of(joint)), None, packed).ahead
+def given_states_at(joint: Joint, batch: Batch, packed: np.ndarray) -> Point:
+    """A step from the exact state probabilities at these parameters."""
+    at = as_vector(priors_of(joint)), True, packed
+    return _chain_step(joint, batch, Windows(batch, joint.num_states), at)
 
 
 def step(
-    joint: Joint, batch: Batch, vector: np.ndarray, probs: Array, packed: np.ndarray | None = None
+    joint: Joint, batch: Batch, vector: np.ndarray, probs: Array, windows: Windows | None = None
 ) -> Point:
     """Update q(states): as a chain, or step by step from `probs`. Then update q(parameters)."""
-    unused = np.zeros(sum(math.prod(parameter.shape) for parameter in joint.parameters))
-    given = (False, unused) if packed is None else (True, packed)
-    out, probs = _step(joint, batch, vector, probs, *given)
-    ahead, (elbo,), occupancy = np.split(np.asarray(out), [len(vector), len(vector) + 1])
-    return Point(vector, float(elbo) if np.isfinite(elbo) else -np.inf, ahead, occupancy, probs)
+    at = _under(joint, vector)
+    if probs is not None:
+        return _point(vector, *_mean_field_step(joint, batch, at, probs))
+    return _chain_step(joint, batch, windows or Windows(batch, joint.num_states), at)
+
+
+def chain_probs(joint: Joint, batch: Batch, vector: np.ndarray) -> Array:
+    """The state probabilities (T, K) of q(states) as a chain, for a mean field to start from."""
+    return _chain_probs(joint, batch, _under(joint, vector))
+
+
+def _under(joint: Joint, vector: np.ndarray) -> tuple:
+    """The arguments of `_weigh` for q(parameters)."""
+    return vector, False, np.zeros(sum(math.prod(p.shape) for p in joint.parameters))
+
+
+def _chain_step(joint: Joint, batch: Batch, windows: Windows, at: tuple) -> Point:
+    each = windows.map(lambda window: _expect_alone(joint, window.batch, at, window.edges))
+    if each is None:
+        return _point(at[0], _step(joint, batch, at), None)
+    totals, params = zip(*each, strict=True)
+    return _point(at[0], _update_alone(joint, at[0], summed(totals), params[0]), None)
+
+
+def _point(vector: np.ndarray, out: Array, probs: Array) -> Point:
+    out, size = np.asarray(out), len(vector)
+    elbo = float(out[size]) if np.isfinite(out[size]) else -np.inf
+    return Point(vector, elbo, out[:size], out[size + 1 :], probs)
 
 
 def climb(
@@ -91,18 +119,17 @@ def climb(
     A cycle is one step and an extrapolated one, which is kept only if it raises the bound.
     """
     sizes = [np.size(leaf) for leaf in jax.tree.leaves(priors_of(joint))]
-    best = step(joint, batch, vector, None)
-    joint, batch = jax.device_put((joint, batch))
+    windows = Windows(batch, joint.num_states)
+    joint, batch = resident((joint, batch))
 
-    def advance(vector: np.ndarray) -> Point:
+    def advance(vector: np.ndarray, probs: Array) -> Point:
         tick(1)
-        return step(joint, batch, vector, best.probs if mean_field else None)
+        return step(joint, batch, vector, probs, windows)
 
-    if mean_field:
-        best = advance(vector)
+    best = advance(vector, chain_probs(joint, batch, vector) if mean_field else None)
     trace, calm, reach = [best.elbo], 0, 1.0
     while len(trace) <= max_iter and best.elbo > -np.inf and calm < 2:
-        before, best = best, advance(best.ahead)
+        before, best = best, advance(best.ahead, best.probs)
         if not best.elbo >= before.elbo:
             # An exact step cannot lose, so a tiny loss is rounding at the top.
             return Climbed(
@@ -113,7 +140,7 @@ def climb(
             three = before.vector, best.vector, best.ahead
             units = np.maximum.reduceat(abs(best.ahead), np.cumsum([0, *sizes[:-1]])) + 1e-300
             leap, length = extrapolate(*three, units.repeat(sizes), np.min(three, 0) <= 0, reach)
-            landed = advance(leap)
+            landed = advance(leap, best.probs)
             if landed.elbo >= best.elbo:
                 best, reach = landed, reach * (3 if length == reach else 1)
             else:
@@ -123,18 +150,17 @@ def climb(
     return Climbed(best, np.array(trace), calm >= 2)
 
 
-@jax.jit
-def _step(
-    joint: Joint, batch: Batch, vector: Array, probs: Array, is_given: Array, packed: Array
-) -> tuple[Array, Array]:
-    """With `is_given`, states are weighed at `packed` instead, which saves compiling twice."""
-    size, priors = joint.num_states, priors_of(joint)
-    factors = ravel_pytree(priors)[1](vector)
-    given = joint.unpack(packed)
-    either = partial(jax.tree.map, partial(jnp.where, is_given))
+def _weigh(
+    joint: Joint, batch: Batch, vector: Array, is_given: Array, packed: Array
+) -> tuple[Values, Trellis]:
+    """The weights of paths under q(parameters), and the values about which statistics are taken.
 
+    With `is_given`, states are weighed at `packed` instead, which saves compiling twice.
+    """
+    size, given = joint.num_states, joint.unpack(packed)
+    either = partial(jax.tree.map, partial(jnp.where, is_given))
     params, extra = joint.complete(joint.start), 0.0
-    for part, q, inputs in zip(joint.parts, factors, batch.inputs, strict=True):
+    for part, q, inputs in zip(joint.parts, _factors(joint, vector), batch.inputs, strict=True):
         if q is None:
             continue
         if isinstance(part, Channel):
@@ -144,26 +170,46 @@ def _step(
         else:
             own = either(part.own(given), effective(q))
         params |= part.prefixed(own)
+    return params, joint.trellis(params, batch, extra)
 
-    trellis = joint.trellis(params, batch)
-    trellis = trellis._replace(log_weight=trellis.log_weight + extra)
-    probs, moves, terms = _states(joint, trellis, probs)
-    states = Expected(probs, moves, size)
+
+def _factors(joint: Joint, vector: Array) -> tuple:
+    return ravel_pytree(priors_of(joint))[1](vector)
+
+
+def _expect(joint: Joint, batch: Batch, at: tuple, edges: Array = None) -> tuple[tuple, Array]:
+    batch = batch.woven(joint.num_states)
+    params, trellis = _weigh(joint, batch, *at)
+    totals, seams = expect(joint, batch, params, trellis, edges)
+    return (totals, params), seams
+
+
+def _update(joint: Joint, vector: Array, totals: Totals, params: Values) -> Array:
     updated = [
-        part.conjugate and part.posterior(params, inputs, states)
-        for part, inputs in zip(joint.parts, batch.inputs, strict=True)
+        part.conjugate and part.conjugate.update(statistics, part.own(params))
+        for part, statistics in zip(joint.parts, totals.statistics, strict=True)
     ]
-    cost = sum(divergence(q, p) for q, p in zip(factors, priors, strict=True) if p is not None)
-    elbo = jnp.where(batch.real, terms, 0).sum() - cost
-    occupancy = moves.sum(0) + joint.initial.statistics(params, batch.inputs[1], states)
-    return jnp.concatenate([ravel_pytree(updated)[0], elbo[None], occupancy]), probs
+    pairs = zip(_factors(joint, vector), priors_of(joint), strict=True)
+    elbo = totals.log_likelihood - sum(divergence(q, p) for q, p in pairs if p is not None)
+    return jnp.concatenate([ravel_pytree(updated)[0], elbo[None], totals.occupancy])
 
 
-def _states(joint: Joint, trellis: Trellis, probs: Array) -> tuple[Array, Array, Array]:
-    """State probabilities, expected moves, and each step's term of the bound."""
-    if probs is not None:
-        return meanfield.sweep(trellis, probs)
-    if joint.transitions.is_independent:
-        return independent.smooth(trellis)
-    result = exact.smooth_states(trellis)
-    return result.smoothed, trellis.transition * result.transition_gradient, result.log_increments
+_expect_alone, _update_alone = compiled(_expect), compiled(_update)
+
+
+@compiled
+def _step(joint: Joint, batch: Batch, at: tuple) -> Array:
+    return _update(joint, at[0], *_expect(joint, batch, at)[0])
+
+
+@jax.jit
+def _chain_probs(joint: Joint, batch: Batch, at: tuple) -> Array:
+    return exact.smooth_states(_weigh(joint, batch, *at)[1]).smoothed
+
+
+@compiled
+def _mean_field_step(joint: Joint, batch: Batch, at: tuple, probs: Array) -> tuple[Array, Array]:
+    params, trellis = _weigh(joint, batch, *at)
+    probs, moves, terms = meanfield.sweep(trellis, probs)
+    totals = totals_of(joint, batch, params, Expected(probs, moves, joint.num_states), terms)
+    return _update(joint, at[0], totals, params), probs

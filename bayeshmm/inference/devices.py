@@ -1,8 +1,13 @@
 """Where work runs on a machine with an accelerator."""
 
 from contextlib import AbstractContextManager, nullcontext
+from typing import TypeVar
 
 import jax
+
+from bayeshmm.kernels.parallel import on_accelerator
+
+T = TypeVar("T")
 
 # States times steps. Below this, launching kernels takes longer than a CPU takes to do the work.
 _WORTH_LAUNCHING = 200_000
@@ -13,3 +18,8 @@ def placed(work: int) -> AbstractContextManager:
     if work >= _WORTH_LAUNCHING or jax.config.jax_default_device or jax.default_backend() == "cpu":
         return nullcontext()
     return jax.default_device("cpu")
+
+
+def resident(arrays: T) -> T:
+    """Arrays for a few calls: on an accelerator, or else as they are, since a CPU reads those."""
+    return jax.device_put(arrays) if on_accelerator() else arrays

@@ -1,19 +1,18 @@
 """Baum-Welch for ML and MAP, accelerated by squared extrapolation (SQUAREM)."""
 
-from functools import partial
-
-import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayeshmm.inference import chunks
+from bayeshmm.inference.compiling import compiled
+from bayeshmm.inference.devices import resident
+from bayeshmm.inference.expectation import Totals, expect
 from bayeshmm.inference.optimum import Optimum, probabilities
+from bayeshmm.inference.windows import Windows, summed
 from bayeshmm.inference.workers import Tick
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.joint import Joint
-from bayeshmm.model.pytree import Array
+from bayeshmm.model.pytree import Array, Values
 from bayeshmm.model.spaces import Bounded, Real, Simplex
-from bayeshmm.model.states import Expected
 
 # EM multiplies probabilities, so one that is nearly zero needs many steps to grow, and until then
 # looks converged. One that is growing is lifted to this.
@@ -21,45 +20,52 @@ _REVIVED = 1e-4
 # While climbing, probabilities stop shrinking here, so that they can still be seen to grow and the
 # scaled recursion stays exact. Those that end here are reported as 0.
 _DORMANT = 1e-100
-_WORTH_CHUNKS = 800_000  # steps times states
 
 
-@partial(jax.jit, static_argnums=3)
-def _step(joint: Joint, batch: Batch, packed: Array, chunk: int | None) -> Array:
-    """One E step and M step. One array comes back, since each transfer costs as much as a step."""
+def _params(joint: Joint, packed: Array) -> Values:
     params = joint.unpack(packed)
     for parameter in joint.parameters:
         if isinstance(parameter.space, Simplex):
             params[parameter.name] /= params[parameter.name].sum(-1, keepdims=True)
-    params = joint.complete(params)
+    return joint.complete(params)
 
-    def totals(batch: Batch, states: Expected) -> tuple[list, Array]:
-        parts = zip(joint.parts, batch.inputs, strict=True)
-        statistics = [part.conjugate and part.statistics(params, x, states) for part, x in parts]
-        # Each step is either the first of its sequence or the end of a move.
-        starts = joint.initial.statistics(params, batch.inputs[1], states)
-        return statistics, starts + states.moves().sum(0)
 
-    if chunk is None:
-        states, log_likelihood = joint.expect(joint.trellis(params, batch))
-        statistics, occupancy = totals(batch, states)
-    else:
-        both, log_likelihood = chunks.expected_totals(joint, batch, params, chunk, totals)
-        statistics, occupancy = both
+def _expect(joint: Joint, batch: Batch, packed: Array, edges: Array = None) -> tuple[Totals, Array]:
+    params, batch = _params(joint, packed), batch.woven(joint.num_states)
+    return expect(joint, batch, params, joint.trellis(params, batch), edges)
+
+
+def _maximise(joint: Joint, packed: Array, totals: Totals) -> Array:
+    """One array comes back, since each transfer costs as much as a step on short data."""
+    params = _params(joint, packed)
     updated = dict(params)
-    for part, own in zip(joint.parts, statistics, strict=True):
+    for part, own in zip(joint.parts, totals.statistics, strict=True):
         if part.conjugate is not None:
             values = part.own(params)
             updated |= part.prefixed(part.conjugate.update(own, values).mode(values))
-    objective = log_likelihood + joint.log_prior(params, sampling=False)
-    fit = jnp.stack([objective, log_likelihood])
-    return jnp.concatenate([joint.pack(params), joint.pack(updated), fit, occupancy])
+    objective = totals.log_likelihood + joint.log_prior(params, sampling=False)
+    fit = jnp.stack([objective, totals.log_likelihood])
+    return jnp.concatenate([joint.pack(params), joint.pack(updated), fit, totals.occupancy])
 
 
-def step(joint: Joint, batch: Batch, packed: np.ndarray) -> tuple[Optimum, np.ndarray]:
+@compiled
+def _step(joint: Joint, batch: Batch, packed: Array) -> Array:
+    return _maximise(joint, packed, _expect(joint, batch, packed)[0])
+
+
+_expect_alone, _maximise_alone = compiled(_expect), compiled(_maximise)
+
+
+def step(
+    joint: Joint, batch: Batch, packed: np.ndarray, windows: Windows | None = None
+) -> tuple[Optimum, np.ndarray]:
     """The fit at `packed`, and the parameters after one step from there."""
-    chunk = chunks.chunk_length(joint, batch, packed, _WORTH_CHUNKS)
-    out, size = np.asarray(_step(joint, batch, packed, chunk)), len(packed)
+    windows = windows or Windows(batch, joint.num_states)
+    each = windows.map(lambda window: _expect_alone(joint, window.batch, packed, window.edges))
+    out = np.asarray(
+        _maximise_alone(joint, packed, summed(each)) if each else _step(joint, batch, packed)
+    )
+    size = len(packed)
     objective, log_likelihood = out[2 * size : 2 * size + 2].tolist()
     objective = objective if np.isfinite(objective) else -np.inf
     return Optimum(out[:size], objective, log_likelihood, out[2 * size + 2 :]), out[size : 2 * size]
@@ -72,16 +78,17 @@ def climb(
     is_probability = probabilities(joint)
     floor = np.where(is_probability & (packed > 0), _DORMANT, -np.inf)
     units, signed = _geometry(joint)
-    joint, batch = jax.device_put((joint, batch))
+    windows = Windows(batch, joint.num_states)
+    joint, batch = resident((joint, batch))
     used, calm, reach, revivals = 0, 0, 1.0, 3
 
     def advance(packed: np.ndarray) -> tuple[Optimum, np.ndarray]:
         nonlocal used
         used += 1
         tick(1)
-        return step(joint, batch, np.maximum(packed, floor))
+        return step(joint, batch, np.maximum(packed, floor), windows)
 
-    best, ahead = step(joint, batch, packed)
+    best, ahead = step(joint, batch, packed, windows)
     while used < max_iter and best.objective > -np.inf:
         before = best
         best, ahead = advance(ahead)

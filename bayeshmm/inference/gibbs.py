@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from bayeshmm.inference.chains import BLOCK, Sampler, key_of
+from bayeshmm.inference.compiling import compiled
 from bayeshmm.inference.overrelaxation import CORRELATION, overrelaxed
 from bayeshmm.inference.splitmix import SPLITMIX
 from bayeshmm.kernels import exact
@@ -61,11 +62,11 @@ class Gibbs(Sampler):
     stats = ("lp",)
 
     @staticmethod
-    @jax.jit
+    @compiled
     def block(
         joint: Joint, batch: Batch, state: Array, words: Array, span: Array
     ) -> tuple[Array, Array]:
-        begin, count, thin = span
+        (begin, count, thin), batch = span, batch.woven(joint.num_states)
         # With every state known there is no memory to undo.
         correlation = jnp.where((batch.real & (batch.known < 0)).any(), CORRELATION, 0)
 

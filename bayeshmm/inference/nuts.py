@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -13,6 +12,7 @@ from numpyro.infer.util import ParamInfo
 
 from bayeshmm.inference import ascent
 from bayeshmm.inference.chains import BLOCK, Chain, Sampler, key_of
+from bayeshmm.inference.compiling import compiled
 from bayeshmm.inference.modes import Mode
 from bayeshmm.inference.splitmix import SPLITMIX
 from bayeshmm.inference.workers import Workers
@@ -45,12 +45,12 @@ class Nuts(Sampler):
     stats = ("lp", "energy", "diverging", "n_steps", "acceptance_rate", "step_size")
 
     @staticmethod
-    @jax.jit
+    @compiled
     def block(
         joint: Joint, batch: Batch, state: State, words: Array, span: Array
     ) -> tuple[State, Array]:
         begin, count, thin = span
-        joint = joint.anchored(state.anchors)
+        joint, batch = joint.anchored(state.anchors), batch.woven(joint.num_states)
 
         def potential(z: Array) -> Array:
             return -ascent.log_density(joint, batch, state.centre + state.root @ z, 1.0)[0]

@@ -11,7 +11,9 @@ from jax import lax
 
 from bayeshmm.data import Table
 from bayeshmm.inference.chains import key_of, seed_words
+from bayeshmm.inference.compiling import compiled
 from bayeshmm.inference.devices import placed
+from bayeshmm.inference.windows import Window, Windows, summed
 from bayeshmm.inference.workers import Tick, Workers, no_tick
 from bayeshmm.kernels import exact
 from bayeshmm.model.batch import Batch
@@ -22,7 +24,7 @@ _TASKS = 4  # fixed, so that sums do not depend on the number of cores
 _BLOCK_WORK = 10_000_000  # states times steps times draws in one compiled call
 # Compiled code is deaf to Ctrl-C, so from this much work on the caller waits for another thread.
 _WORTH_A_THREAD = 1_000_000
-_EFFECTS = 2000  # the effects of a new group that known parameters average over
+EFFECTS = 2000  # the effects of a new group that known parameters average over
 
 
 class Answer(NamedTuple):
@@ -31,6 +33,7 @@ class Answer(NamedTuple):
     mean: Any = None  # averaged
     log_mean: Any = None  # the log of the average of exp
     each: Any = None  # kept for every draw, on a new first axis
+    seams: Any = None  # those of a window
 
 
 # (joint, batch, params, key, extra) -> Answer. A top-level function, so that it compiles once.
@@ -55,6 +58,35 @@ def over_draws(
         return combined(query, joint, batch, packed, extra, seed)
 
 
+def by_windows(
+    query: Query, joint: Joint, batch: Batch, packed: np.ndarray, seed: int | None = None
+) -> Answer:
+    """`over_draws`, but in windows where there is one draw and long data.
+
+    The query's `extra` is a window's edges, or None. Each array that it gives is one number that
+    adds up over the real steps, or has a row for each step.
+    """
+    if len(packed) > 1 or joint.new_groups(batch):
+        return over_draws(query, joint, batch, packed, None, seed)
+    whole: dict[int, np.ndarray] = {}
+
+    def task(window: Window) -> tuple[Answer, Array]:
+        *answer, seams = _at_one(query, False, joint, window.batch, packed[0], None, window.edges)
+        leaves, structure = jax.tree.flatten(Answer(*answer))
+        for i, rows in enumerate(map(np.asarray, leaves)):
+            if rows.ndim:
+                room = np.empty((len(batch.first), *rows.shape[1:]), rows.dtype)
+                whole.setdefault(i, room)[window.place] = rows[window.begin : window.end]
+        return structure.unflatten([0 if x.ndim else x for x in leaves]), seams
+
+    each = Windows(batch, joint.num_states).map(task)
+    if each is None:
+        return over_draws(query, joint, batch, packed, None, seed)
+    leaves, structure = jax.tree.flatten(summed(each))
+    answer = structure.unflatten([whole.get(i, x) for i, x in enumerate(leaves)])
+    return answer._replace(each=jax.tree.map(lambda x: x[None], answer.each))
+
+
 def _work(joint: Joint, batch: Batch) -> int:
     return len(batch.first) * joint.num_states
 
@@ -75,7 +107,7 @@ def _over_one(
         with Workers(progress=False) as workers:
             (answer,) = workers.map(task, packed, "")
     if is_new and not typical and jax.tree.leaves(answer[:2]):
-        repeated = np.repeat(packed, _EFFECTS, 0)
+        repeated = np.repeat(packed, EFFECTS, 0)
         many = _over_many(_averages(query), joint, batch, repeated, extra, seed)
         answer = many._replace(each=answer.each)
     return answer._replace(each=jax.tree.map(lambda x: x[None], answer.each))
@@ -137,16 +169,16 @@ def _averages(query: Query) -> Query:
     return lambda *arguments: query(*arguments)._replace(each=None)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@partial(compiled, static_argnums=(0, 1))
 def _at_one(
     query: Query, typical: bool, joint: Joint, batch: Batch, packed: Array, words: Array, extra: Any
 ) -> Answer:
-    key = key_of(words)
+    key = None if words is None else key_of(words)
     params = joint.with_new_groups(None if typical else key, joint.unpack(packed), batch)
     return query(joint, batch, params, key, extra)
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(compiled, static_argnums=0)
 def _at_many(
     query: Query, joint: Joint, batch: Batch, extra: Any, packed: Array, words: Array, span: Array
 ) -> Answer:

@@ -100,7 +100,7 @@ def approximate(
     if start is None or (restarts or 1) > 1:
         fresh = restarts and restarts - (start is not None)
         optima += Search(problem, symmetry, workers, 300, 1e-3, seed).run(fresh, None, margin=12)
-    vectors += [bound.given_states_at(joint, batch, optimum.packed) for optimum in optima]
+    vectors += [bound.given_states_at(joint, batch, optimum.packed).ahead for optimum in optima]
     task = partial(bound.climb, joint, batch, mean_field, limits[0], float(limits[1]))
     climbs = workers.map(task, vectors, "Raising the bound", 50)
     if not any(climbed.end.elbo > -np.inf for climbed in climbs):
@@ -137,7 +137,7 @@ def sample_exactly(
     joint = model.bind(table)
     batch, start = joint.read(table), joint.pack(joint.start)
     require_draws(*sizes, len(joint.varies))
-    point = bound.step(joint, batch, bound.as_vector(bound.priors_of(joint)), None, start)
+    point = bound.given_states_at(joint, batch, start)
     if point.elbo == -np.inf:
         require_possible(joint, batch, table, start)
     packed = draw(joint, bound.as_factors(joint, point.ahead), sizes[0] * sizes[1], seed)

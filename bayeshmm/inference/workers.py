@@ -4,7 +4,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
 from typing import Any, Self, TypeVar
 
@@ -25,6 +25,9 @@ def no_tick(amount: float) -> None:
 
 def num_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+_HELPERS = ThreadPoolExecutor(num_cores())  # its threads start when first needed
 
 
 class Workers:
@@ -90,6 +93,31 @@ class Workers:
             self._bar = tqdm(total=1, desc=label, bar_format=layout, leave=False)
         self._bar.n = fraction
         self._bar.set_description_str(label)
+
+
+def shared_out(task: Callable[[Any], T], items: Sequence) -> list[T]:
+    """`task(item)` for each item, on this thread and on any cores that are free to help.
+
+    It is for tasks of a few milliseconds, for which `Workers` would take too long to start.
+    """
+    # Taking the next from an iterator over a list is atomic.
+    numbers, results = list(range(len(items))), {}
+    waiting = iter(numbers)
+
+    def work(*_: Any) -> None:
+        for i in waiting:
+            results[i] = task(items[i])
+
+    device, count = jax.config.jax_default_device, min(num_cores(), len(items)) - 1
+    helping = [_HELPERS.submit(_run, work, None, no_tick, device) for _ in range(count)]
+    try:
+        work()
+    finally:
+        numbers.clear()
+    for future in helping:
+        if not future.cancel():
+            future.result()
+    return [results[i] for i in range(len(items))]
 
 
 def _is_watched(stream: Any) -> bool:

@@ -8,19 +8,33 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from bayeshmm.kernels import logspace, parallel, paths, scaled
+from bayeshmm.kernels import lanes, logspace, parallel, paths, scaled
 from bayeshmm.kernels.branching import every_lane
 from bayeshmm.kernels.trellis import Filtered, Smoothed, Trellis
 
 
 def _exactly(
-    trellis: Trellis, finish: Callable[[scaled.Pass], Any], in_logs: Callable[[], Any]
+    trellis: Trellis,
+    finish: Callable[[scaled.Pass], Any],
+    in_logs: Callable[[Trellis], Any],
 ) -> Any:
     """`finish` the scaled forward pass, or work `in_logs` if it loses a state or is too slow."""
     if parallel.suits(trellis):
-        return in_logs()
-    passed = scaled.forward(trellis)
-    return lax.cond(scaled.is_exact(trellis, passed), lambda: finish(passed), in_logs)
+        return in_logs(trellis)
+    first, passed = trellis.first, scaled.forward(trellis)
+
+    def into_lanes(x: Array) -> Array:
+        by_step = first.ndim == 2 and x.shape[:1] == (first.size,)
+        return lanes.stored(lanes.weave(x), first) if by_step else x
+
+    return lanes.cond(
+        first,
+        scaled.is_exact(trellis, passed),
+        lambda _, passed: finish(passed),
+        lambda trellis, _: jax.tree.map(into_lanes, in_logs(trellis.unwoven())),
+        trellis,
+        passed,
+    )
 
 
 def _log_forward(trellis: Trellis) -> tuple[Array, Array]:
@@ -36,7 +50,7 @@ def _filter_by_steps(trellis: Trellis) -> Filtered:
 def filter_states(trellis: Trellis) -> Filtered:
     """P(state at t | data up to t), and the log-likelihood that each step adds."""
     if not parallel.suits(trellis):
-        return _exactly(trellis, scaled.as_filtered, lambda: _filter_by_steps(trellis))
+        return _exactly(trellis, scaled.as_filtered, _filter_by_steps)
     log_increments, log_filtered = parallel.forward(trellis)
     # Only the steps in order keep an impossible sequence from spoiling the later ones.
     return lax.cond(
@@ -50,11 +64,11 @@ def filter_states(trellis: Trellis) -> Filtered:
 def smooth_states(trellis: Trellis) -> Smoothed:
     """P(state at t | all data), and the gradient of the log-likelihood."""
     in_logs = parallel.smooth if parallel.suits(trellis) else logspace.smooth
-    return _exactly(trellis, partial(scaled.backward, trellis), partial(in_logs, trellis))
+    return _exactly(trellis, partial(scaled.backward, trellis), in_logs)
 
 
 # Derivatives of state probabilities are rarely wanted, so they take the one route that is
-# always finite.
+# always finite. It has no lanes.
 filter_states.defjvp(lambda primals, tangents: jax.jvp(_filter_by_steps, primals, tangents))
 smooth_states.defjvp(lambda primals, tangents: jax.jvp(logspace.smooth, primals, tangents))
 
@@ -65,7 +79,7 @@ def log_likelihood(trellis: Trellis) -> Array:
     return _exactly(
         trellis,
         lambda passed: passed.log_increments.sum(),
-        lambda: _log_forward(trellis)[0].sum(),
+        lambda trellis: _log_forward(trellis)[0].sum(),
     )
 
 
@@ -81,14 +95,15 @@ def _log_likelihood_jvp(primals: tuple[Trellis], tangents: tuple[Trellis]) -> tu
 def sample_states(key: Array, trellis: Trellis) -> tuple[Array, Array]:
     """A path drawn from P(path | data), and the log-likelihood that each step adds."""
     trellis = lax.stop_gradient(trellis)
-    uniform = jax.random.uniform(key, trellis.first.shape, trellis.log_weight.dtype)
+    uniform = jax.random.uniform(key, trellis.counted.shape, trellis.log_weight.dtype)
 
     def finish(passed: scaled.Pass) -> tuple[Array, Array]:
         return paths.sample_backward(trellis, passed.filtered, uniform), passed.log_increments
 
-    def in_logs() -> tuple[Array, Array]:
+    def in_logs(trellis: Trellis) -> tuple[Array, Array]:
         log_increments, log_filtered = _log_forward(trellis)
-        return paths.sample_backward_from_logs(trellis, log_filtered, uniform), log_increments
+        path = paths.sample_backward_from_logs(trellis, log_filtered, uniform)
+        return path, log_increments
 
     return _exactly(trellis, finish, in_logs)
 

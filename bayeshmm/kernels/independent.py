@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from bayeshmm.kernels.scaled import scaled_weights
-from bayeshmm.kernels.trellis import Trellis, safe_log, sum_states
+from bayeshmm.kernels.trellis import Smoothed, Trellis, safe_log, sum_states
 
 
 def normalised(trellis: Trellis) -> tuple[Array, Array]:
@@ -19,8 +19,11 @@ def moves(probs: Array, first: Array) -> Array:
     return probs[:-1].T @ jnp.where(first[1:, None], 0, probs[1:])
 
 
-def smooth(trellis: Trellis) -> tuple[Array, Array, Array]:
-    """State probabilities, expected moves and each step's log-likelihood."""
+def smooth_states(trellis: Trellis) -> Smoothed:
+    """As `exact.smooth_states`, where all rows of the transition matrix are the same."""
     arriving = jnp.where(trellis.first[:, None], 0, safe_log(trellis.transition[0]))
     probs, log_totals = normalised(trellis._replace(log_weight=trellis.log_weight + arriving))
-    return probs, moves(probs, trellis.first), log_totals
+    gradient = moves(probs, trellis.first) / jnp.where(
+        trellis.transition > 0, trellis.transition, 1
+    )
+    return Smoothed(log_totals, probs, probs, gradient)

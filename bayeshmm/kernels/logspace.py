@@ -3,15 +3,26 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from bayeshmm.kernels.trellis import Smoothed, Trellis, at_step, finite_or_zero, safe_log, scan
+from bayeshmm.kernels.loops import scan
+from bayeshmm.kernels.trellis import (
+    Smoothed,
+    Trellis,
+    at_step,
+    finite_or_zero,
+    largest,
+    safe_log,
+    sum_states,
+)
 
 
 def normalise(log_weights: Array, axis: int = -1) -> tuple[Array, Array]:
     """Probabilities along `axis` and the log of their normaliser; 0 and -inf if all are -inf."""
-    shift = lax.stop_gradient(finite_or_zero(log_weights.max(axis, keepdims=True)))
-    weights = jnp.exp(log_weights - shift)
-    total = weights.sum(axis, keepdims=True)
-    return weights / jnp.where(total == 0, 1, total), (safe_log(total) + shift).squeeze(axis)
+    # Written out, the sums over many short rows fuse. In a loop's step they would only add kernels.
+    top, add = (largest, sum_states) if log_weights.ndim > 2 and axis == -1 else (jnp.max, jnp.sum)
+    shift = lax.stop_gradient(finite_or_zero(top(log_weights, axis)))
+    weights = jnp.exp(log_weights - jnp.expand_dims(shift, axis))
+    total = add(weights, axis)
+    return weights / jnp.expand_dims(jnp.where(total == 0, 1, total), axis), safe_log(total) + shift
 
 
 def forward(trellis: Trellis) -> tuple[Array, Array, Array]:
@@ -41,15 +52,16 @@ def backward(trellis: Trellis, log_increments: Array, log_filtered: Array) -> tu
 
     def step(carry: tuple, t: Array, x: tuple[Array, ...]) -> tuple:
         log_beta, counts = carry
-        log_weight, increment, log_before, first = x
+        log_weight, increment, log_before, first, counted = x
         message = log_weight + log_beta - finite_or_zero(increment)
         onward, earlier = normalise(at_step(log_transition, t) + message)
-        moves = onward * jnp.exp(jnp.where(first, -jnp.inf, log_before + earlier))[:, None]
+        moves = onward * jnp.exp(jnp.where(counted, log_before + earlier, -jnp.inf))[:, None]
         carry = (jnp.where(first, 0, earlier), counts + moves if constant else None)
         return carry, (log_beta, None if constant else moves)
 
     start = (jnp.zeros_like(log_filtered[0]), jnp.zeros_like(log_transition) if constant else None)
-    steps = (trellis.log_weight, log_increments, jnp.roll(log_filtered, 1, axis=0), trellis.first)
+    log_before = jnp.roll(log_filtered, 1, axis=0)
+    steps = (trellis.log_weight, log_increments, log_before, trellis.first, trellis.counted)
     (_, counts), (log_beta, moves) = scan(step, start, steps, reverse=True)
     return log_beta, counts if constant else moves
 

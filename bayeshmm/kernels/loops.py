@@ -21,9 +21,14 @@ _WIDEST_ROW = 48
 _SHORTEST = 16
 
 
-def row(x: Array, t: Array) -> Array:
-    """`x[t]`, without the code that wraps a negative index."""
-    return lax.dynamic_index_in_dim(x, t, keepdims=False, allow_negative_indices=False)
+def row(x: Array, t: Array, axis: int = 0) -> Array:
+    """`x[t]` along `axis`, without the code that wraps a negative index."""
+    return lax.dynamic_index_in_dim(x, t, axis, keepdims=False, allow_negative_indices=False)
+
+
+def with_row(x: Array, t: Array, value: Array, axis: int = 0) -> Array:
+    """`x.at[t].set(value)`, likewise."""
+    return lax.dynamic_update_index_in_dim(x, value, t, axis, allow_negative_indices=False)
 
 
 def scan(

@@ -27,8 +27,8 @@ def on_accelerator() -> bool:
 
 def suits(trellis: Trellis) -> bool:
     """Whether to work in parallel over time, which takes K times the arithmetic."""
-    steps, states = trellis.log_weight.shape
-    return on_accelerator() and steps * states**2 <= _MAX_ENTRIES
+    steps, states = trellis.log_weight.shape[:2]
+    return on_accelerator() and trellis.first.ndim == 1 and steps * states**2 <= _MAX_ENTRIES
 
 
 def forward(trellis: Trellis) -> tuple[Array, Array]:
@@ -48,7 +48,7 @@ def smooth(trellis: Trellis) -> Smoothed:
     smoothed, evidence = normalise(log_filtered + after)
     onward = trellis.log_weight + after - finite_or_zero(evidence + log_increments)[:, None]
     gradient = jnp.exp(before[:, :, None] + onward[:, None, :])
-    gradient = jnp.where(trellis.first[:, None, None] | (trellis.transition == 0), 0, gradient)
+    gradient = jnp.where(trellis.counted[:, None, None] & (trellis.transition > 0), gradient, 0)
     gradient = gradient if trellis.transition.ndim == 3 else gradient.sum(0)
     return Smoothed(log_increments, jnp.exp(log_filtered), smoothed, gradient)
 

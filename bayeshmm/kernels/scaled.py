@@ -6,19 +6,21 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import DTypeLike
 
+from bayeshmm.kernels import lanes
 from bayeshmm.kernels.branching import every_lane
+from bayeshmm.kernels.loops import scan
 from bayeshmm.kernels.trellis import (
     Filtered,
     Smoothed,
     Trellis,
     at_step,
+    either,
     finite_or_zero,
     largest,
-    scan,
+    moved,
+    per_step,
+    sum_states,
 )
-
-# Up to this many states, adding outer products inside the loop beats a matrix product after it.
-_FEW_STATES = 8
 
 
 class Pass(NamedTuple):
@@ -32,30 +34,45 @@ class Pass(NamedTuple):
 
 def scaled_weights(trellis: Trellis) -> tuple[Array, Array]:
     """The state weights with a maximum of 1 at each step, and the log of that maximum."""
-    shift = finite_or_zero(largest(trellis.log_weight))
-    return jnp.exp(trellis.log_weight - shift[:, None]), shift
+    log_weight, shift = trellis.log_weight, finite_or_zero(largest(trellis.log_weight))
+    # Each form is the one in which XLA vectorises `exp` for such a trellis.
+    if trellis.first.ndim == 2:
+        return jnp.exp(log_weight.T - shift).T, shift
+    relative = log_weight - shift[:, None]
+    if log_weight.shape[1] > 8:
+        relative = lax.optimization_barrier(relative.ravel())
+    return jnp.exp(relative).reshape(log_weight.shape), shift
 
 
 def forward(trellis: Trellis) -> Pass:
     """The forward recursion: predict with the transition matrix, weigh, normalise."""
     weight, shift = scaled_weights(trellis)
 
-    size, constant = weight.shape[1], trellis.transition.ndim == 2
+    size, constant, alone = weight.shape[1], trellis.transition.ndim == 2, trellis.first.ndim == 1
     # One idle state makes three fill a vector register, which is nearly twice as fast.
-    idle = (0, int(constant and size % 4 == 3))
+    idle = (0, int(alone and constant and size % 4 == 3))
     transition = jnp.pad(trellis.transition, idle)
 
-    def step(carry: tuple[Array, Array], t: Array, x: tuple[Array, Array]) -> tuple:
-        # The division is applied a step late, so that it overlaps the matrix product.
-        alpha, inverse = carry
-        weight, first = x
-        predicted = jnp.where(first, 1, (alpha @ at_step(transition, t)) * inverse)
+    def weighed(predicted: Array | int, weight: Array) -> tuple[Array, Array]:
         alpha = predicted * jnp.pad(weight, idle)
-        inverse = 1 / alpha.sum()
-        return (alpha, inverse), (alpha[:size] * inverse, inverse)
+        return alpha, 1 / (alpha.sum() if alone else sum_states(alpha, 0))
 
-    start = (jnp.pad(weight[0], idle), shift[0])
-    _, (filtered, inverse) = scan(step, start, (weight, trellis.first), lean=constant)
+    def step(carry: tuple, x: tuple) -> tuple:
+        # The division is applied a step late, so that it overlaps the matrix product.
+        (alpha, inverse), _ = carry
+        weight, first, own = x
+        predicted = jnp.where(first, 1, moved(alpha, either(own, transition)) * inverse)
+        alpha, inverse = weighed(predicted, weight)
+        return ((alpha, inverse), None), (alpha[:size] * inverse, inverse)
+
+    def guess(x: tuple) -> tuple[Array, Array]:
+        return weighed(1, x[0])
+
+    first = trellis.first
+    steps = (weight, first.ravel(), per_step(transition))
+    _, (filtered, inverse) = lanes.recur(
+        step, guess, steps, first, lanes.proportional, lean=constant
+    )
     return Pass(shift - jnp.log(inverse), filtered, weight, inverse)
 
 
@@ -69,31 +86,45 @@ def as_filtered(passed: Pass) -> Filtered:
 
 def backward(trellis: Trellis, passed: Pass) -> Smoothed:
     """The backward recursion, scaled by the normalisers of the forward pass."""
-    reverse = jnp.swapaxes(trellis.transition, -1, -2)
-    in_loop = reverse.ndim == 2 and len(reverse) <= _FEW_STATES
+    first, constant = trellis.first, trellis.transition.ndim == 2
+    # With few states, adding outer products inside the loop beats a matrix product after it.
+    in_loop = constant and len(trellis.transition) <= lanes.FEW_STATES
+    reverse = onward(trellis.transition, first)
 
-    def step(carry: tuple, t: Array, x: tuple[Array, ...]) -> tuple:
+    def step(carry: tuple, x: tuple) -> tuple:
         message, gradient = carry
-        filtered, weight, inverse, last = x
-        beta = jnp.where(last, 1, message @ at_step(reverse, t + 1))
-        used = jnp.where(last, 0, message)
+        filtered, weight, inverse, last, counted, own = x
+        beta = jnp.where(last, 1, moved(message, either(own, reverse)))
+        used = jnp.where(counted, message, 0)
         if in_loop:
             gradient = gradient + filtered[:, None] * used
         return (beta * (weight * inverse), gradient), (filtered * beta, None if in_loop else used)
 
-    start = (passed.weight[0], jnp.zeros_like(reverse) if in_loop else None)
-    steps = (passed.filtered, passed.weight, passed.inverse, jnp.roll(trellis.first, -1))
-    (_, gradient), (smoothed, messages) = scan(step, start, steps, True, lean=reverse.ndim == 2)
-    if not in_loop:
-        gradient = transition_gradient(trellis, passed.filtered, messages)
+    last, counted = (lanes.shifted(x, first, -1) for x in (first.ravel(), trellis.counted))
+    gradient, (smoothed, messages) = lanes.recur(
+        step,
+        lambda x: x[1] * x[2],
+        (passed.filtered, passed.weight, passed.inverse, last, counted, per_step(reverse)),
+        first,
+        lanes.proportional,
+        reverse=True,
+        lean=constant,
+        total=jnp.zeros(reverse.shape + first.shape[1:], reverse.dtype) if in_loop else None,
+    )
+    if in_loop:
+        gradient = gradient.reshape(*reverse.shape, -1).sum(-1)
+    elif constant:
+        gradient = passed.filtered.T @ messages
+    else:
+        gradient = lanes.shifted(passed.filtered[:, :, None] * messages[:, None], first, 1)
     return Smoothed(*as_filtered(passed), smoothed, gradient)
 
 
-def transition_gradient(trellis: Trellis, filtered: Array, messages: Array) -> Array:
-    """Combine each step's filtered probabilities with the message from the step after it."""
-    if trellis.transition.ndim == 2:
-        return filtered.T @ messages
-    return jnp.roll(filtered[:, :, None] * messages[:, None, :], 1, axis=0)
+def onward(transition: Array, first: Array) -> Array:
+    """The transposed matrix of the move out of each step."""
+    if transition.ndim == 2:
+        return transition.T
+    return lanes.shifted(transition, first, -1).swapaxes(1, 2)
 
 
 def least_safe_move(dtype: DTypeLike) -> float:
@@ -106,9 +137,10 @@ def is_exact(trellis: Trellis, passed: Pass) -> Array:
     """Whether the mass lost to underflow stayed below rounding error at every step."""
     possible = jnp.isfinite(passed.log_increments.sum())
     refilled = every_lane(trellis.transition.min() >= least_safe_move(passed.weight.dtype))
-    return every_lane(
-        possible & lax.cond(refilled, lambda: True, lambda: _bounded(trellis, passed))
+    safe = lanes.cond(
+        trellis.first, refilled, lambda *_: jnp.bool_(True), _bounded, trellis, passed
     )
+    return every_lane(possible & safe)
 
 
 def _bounded(trellis: Trellis, passed: Pass) -> Array:
@@ -119,14 +151,16 @@ def _bounded(trellis: Trellis, passed: Pass) -> Array:
     """
     info = jnp.finfo(passed.weight.dtype)
     num_states = passed.weight.shape[1]
+    transition, weight, first, _ = trellis._replace(log_weight=passed.weight).unwoven()
+    inverse = lanes.unweave(passed.inverse, trellis.first)
 
     def step(carry: tuple[Array, ...], t: Array, x: tuple[Array, ...]) -> tuple:
         lost, last_inverse, safe = carry
         weight, inverse, first = x
-        moved = lost @ at_step(trellis.transition, t) + num_states * last_inverse
-        lost = (jnp.where(first, 0, moved) * weight + 2) * inverse
+        arrived = lost @ at_step(transition, t) + num_states * last_inverse
+        lost = (jnp.where(first, 0, arrived) * weight + 2) * inverse
         return (lost, inverse, safe & (lost.sum() < float(info.eps / info.tiny))), None
 
-    start = (passed.weight[0], passed.inverse[0], jnp.bool_(True))
-    (_, _, safe), _ = scan(step, start, (passed.weight, passed.inverse, trellis.first))
+    start = (weight[0], inverse[0], jnp.bool_(True))
+    (_, _, safe), _ = scan(step, start, (weight, inverse, first))
     return safe

@@ -61,8 +61,8 @@ def forward_backward(
 @jax.jit
 def viterbi(initial: ArrayLike, transition: ArrayLike, log_emission: ArrayLike) -> Array:
     """The most probable path, (T,) integers; all -1 if no path can produce the data."""
-    path, reached = paths.viterbi(lax.stop_gradient(_trellis(initial, transition, log_emission)))
-    return jnp.where(reached.all(), path, -1)
+    path, scores = paths.viterbi(lax.stop_gradient(_trellis(initial, transition, log_emission)))
+    return jnp.where((scores.max(1) > -jnp.inf).all(), path, -1)
 
 
 @jax.jit

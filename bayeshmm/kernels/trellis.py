@@ -1,14 +1,14 @@
 """What every recursion reads and returns."""
 
 from collections.abc import Callable
-from functools import reduce
-from typing import NamedTuple
+from functools import partial, reduce
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
+from bayeshmm.kernels import lanes
 from bayeshmm.kernels.loops import row
-from bayeshmm.kernels.loops import scan as scan
 
 
 class Trellis(NamedTuple):
@@ -20,15 +20,26 @@ class Trellis(NamedTuple):
 
     transition: Array  # (K, K), or (T, K, K) where entry t is the move into step t
     log_weight: Array  # (T, K)
-    first: Array  # (T,) bool, true at step 0
+    first: Array  # (T,) bool, true at step 0; (S, LANES) if the steps are woven
+    counted: Array  # (T,) whether the move into each step is among the expected moves
 
     @classmethod
     def build(
-        cls, initial: Array, transition: Array, log_emission: Array, first: Array
+        cls, initial: Array, transition: Array, log_emission: Array, first: Array, real: Any = True
     ) -> "Trellis":
-        """Fold `initial`, shaped (K,) or (T, K), into the first step of each sequence."""
-        start = jnp.where(first[:, None], safe_log(initial), 0)
-        return cls(transition, log_emission + start, first)
+        """Add `initial`, shaped (K,) or (T, K), to the first step of each sequence."""
+        start = jnp.where(first.reshape(-1, 1), safe_log(initial), 0)
+        # A piece cut from within a sequence begins with no move and no initial probabilities.
+        first = first | (jnp.arange(first.size, dtype=jnp.int32) == 0).reshape(first.shape)
+        log_weight = lanes.stored(log_emission + start, first)
+        return cls(transition, log_weight, first, ~first.ravel() & real)
+
+    def unwoven(self) -> "Trellis":
+        """The same steps in order of time."""
+        in_order = partial(lanes.unweave, first=self.first)
+        transition = self.transition if self.transition.ndim == 2 else in_order(self.transition)
+        by_step = self.log_weight, self.first.ravel(), self.counted
+        return Trellis(transition, *map(in_order, by_step))
 
 
 class Filtered(NamedTuple):
@@ -58,21 +69,50 @@ def finite_or_zero(x: Array) -> Array:
     return jnp.where(x == -jnp.inf, 0, x)
 
 
-def largest(x: Array) -> Array:
+def largest(x: Array, axis: int = -1) -> Array:
     """The maximum over states."""
-    return _over_states(x, jnp.maximum, jnp.max)
+    return _over_states(x, axis, larger, jnp.max)
 
 
-def sum_states(x: Array) -> Array:
+def larger(a: Array, b: Array) -> Array:
+    """The maximum in one instruction, which `jnp.maximum` is not, since it looks for NaN."""
+    return jnp.where(a > b, a, b)
+
+
+def sum_states(x: Array, axis: int = -1) -> Array:
     """The sum over states."""
-    return _over_states(x, jnp.add, jnp.sum)
+    return _over_states(x, axis, jnp.add, jnp.sum)
 
 
-def _over_states(x: Array, pair: Callable[..., Array], whole: Callable[..., Array]) -> Array:
-    # A reduction over a short last axis is slow, so it is written out.
-    if x.shape[-1] > 8:
-        return whole(x, -1)
-    return reduce(pair, [x[..., k] for k in range(x.shape[-1])])
+def _over_states(
+    x: Array, axis: int, pair: Callable[..., Array], whole: Callable[..., Array]
+) -> Array:
+    # A reduction over a short axis is slow, so it is written out.
+    if x.shape[axis] > lanes.FEW_STATES:
+        return whole(x, axis)
+    return reduce(pair, jnp.unstack(x, axis=axis))
+
+
+def per_step(transition: Array) -> Array | None:
+    """The matrices if there is one a step, for a recursion to read with its other rows."""
+    return None if transition.ndim == 2 else transition
+
+
+def either(own: Array | None, common: Array) -> Array:
+    """A step's own matrix from `per_step`, or else that of all steps."""
+    return common if own is None else own
+
+
+def by_lane(matrix: Array, like: Array) -> Array:
+    """A step's matrix, with an axis for lanes if the vector `like` has one."""
+    return matrix[..., None] if matrix.ndim == like.ndim else matrix
+
+
+def moved(vector: Array, matrix: Array) -> Array:
+    """`vector @ matrix`, in each lane."""
+    if vector.ndim == 1:
+        return vector @ matrix
+    return reduce(jnp.add, map(jnp.multiply, vector, by_lane(matrix, vector)))
 
 
 def at_step(transition: Array, t: Array) -> Array:

@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
 
-from bayeshmm.model.pytree import Array, pytree
+from bayeshmm.kernels import lanes
+from bayeshmm.model.pytree import Array, pytree, static
 
 # About ten lengths a decade, placed between the round numbers around which data sets cluster.
 _SHORT = (140, 360, 720)
-_DECADE = (112, 136, 176, 224, 280, 352, 448, 560, 704, 880)
+_DECADE = (112, 136, 176, 224, 288, 352, 448, 560, 704, 880)
 
 
 @pytree
@@ -40,6 +42,8 @@ class Batch:
         real: Whether a step is not padding.
         known: The known state of each step, or -1.
         penalty: The log weight of any other state there. It is finite only for start values.
+        forgets: Whether a filter can be expected to forget where it began, on a CPU. Long data are
+            then worth cutting into lanes and windows.
     """
 
     inputs: tuple[Any, ...]
@@ -47,10 +51,11 @@ class Batch:
     real: Array
     known: Array
     penalty: Array
+    forgets: bool = static(default=False)
 
     @classmethod
     def padded(
-        cls, inputs: tuple[Any, ...], first: np.ndarray, known: np.ndarray | None
+        cls, inputs: tuple, first: np.ndarray, known: np.ndarray | None, forgets: bool = False
     ) -> "Batch":
         steps = len(first)
         size = padded_length(steps)
@@ -64,13 +69,27 @@ class Batch:
 
         known = np.full(size, -1, np.int16) if known is None else pad(known.astype(np.int16), -1)
         real = pad(np.ones(steps, bool))
-        return cls(map_rows(pad, inputs), pad(first, True), real, known, np.array(-np.inf))
+        return cls(map_rows(pad, inputs), pad(first, True), real, known, np.array(-np.inf), forgets)
 
     def take(self, steps: np.ndarray) -> "Batch":
         """These steps alone. Each run of them that follows a skip begins a sequence."""
         first = self.first[steps] | (np.diff(steps, prepend=-2) != 1)
         transitions, _, *channels = map_rows(lambda x: x[steps], self.inputs)
-        return Batch.padded((transitions, first, *channels), first, self.known[steps])
+        inputs = (transitions, first, *channels)
+        return Batch.padded(inputs, first, self.known[steps], self.forgets)
+
+    def rows(self, change: Callable[[Array], Array]) -> "Batch":
+        """The batch with `change` applied to each array that has a row for each step."""
+        changed = map_rows(change, (self.inputs, self.first, self.real, self.known))
+        return Batch(*changed, self.penalty, self.forgets)
+
+    def woven(self, num_states: int) -> "Batch":
+        """Under `jit`: the steps in the order in which `kernels.lanes` takes them, if that pays."""
+        if not self.forgets or self.first.ndim == 2 or not lanes.suit(len(self.first), num_states):
+            return self
+        # Without the barrier, weaving would be fused into each use, where it stops vectorising.
+        woven = jax.lax.optimization_barrier(self.rows(lanes.weave))
+        return replace(woven, first=woven.first.reshape(-1, lanes.LANES))
 
 
 def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:

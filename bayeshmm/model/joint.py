@@ -11,8 +11,9 @@ import numpy as np
 import numpyro
 
 from bayeshmm.data import Table
-from bayeshmm.kernels import exact, independent
-from bayeshmm.kernels.trellis import Trellis
+from bayeshmm.kernels import exact, independent, parallel
+from bayeshmm.kernels.trellis import Smoothed, Trellis
+from bayeshmm.model import markov
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.channel import Channel
 from bayeshmm.model.conjugate import Goal
@@ -24,6 +25,8 @@ from bayeshmm.model.pooling import GroupValues
 from bayeshmm.model.pytree import Array, Values, pytree, static
 from bayeshmm.model.states import Expected
 from bayeshmm.model.transitions import TransitionPart
+
+_SHORT = 1760  # a padded length, up to which there are no lanes
 
 
 @pytree
@@ -76,7 +79,14 @@ class Joint:
         inputs = tuple(part.read(table) for part in self.parts)
         varying = inputs[0] is not None and not self.transitions.is_independent
         require_steps(table.num_steps, self.num_states, varying)
-        return Batch.padded(inputs, inputs[1], table.known_codes(self.states))
+        forgets = table.num_steps > _SHORT and self._forgets()
+        return Batch.padded(inputs, inputs[1], table.known_codes(self.states), forgets)
+
+    def _forgets(self) -> bool:
+        moves = self.start.get("transition", np.ones((1, 1))) > 0
+        if self.transitions.is_independent or parallel.on_accelerator():
+            return False
+        return bool(moves.all() or markov.is_primitive(moves))
 
     def columns_used(self, table: Table) -> list:
         """The columns of `table` that the model reads."""
@@ -193,17 +203,16 @@ class Joint:
     def log_emission(self, params: Values, batch: Batch) -> Array:
         """log p(y_t | state k), (T, K), with other states than a known one ruled out."""
         self._require_groups(params, batch)
-        known = batch.known[:, None]
-        excluded = (known >= 0) & (known != jnp.arange(self.num_states, dtype=known.dtype))
-        total = jnp.where(excluded, batch.penalty, 0)
+        known, states = batch.known, jnp.arange(self.num_states, dtype=batch.known.dtype)
+        total = jnp.where((known >= 0) & (known != states[:, None]), batch.penalty, 0).T
         for channel, observed in zip(self.channels, batch.inputs[2:], strict=True):
             total += channel.log_density(params, observed, self.num_states)
         return total
 
-    def trellis(self, params: Values, batch: Batch) -> Trellis:
-        return Trellis.build(
-            *self.chain(params, batch), self.log_emission(params, batch), batch.first
-        )
+    def trellis(self, params: Values, batch: Batch, extra: Array = 0.0) -> Trellis:
+        """The weights of paths, with `extra` added to the log weights of states."""
+        log_emission = self.log_emission(params, batch) + extra
+        return Trellis.build(*self.chain(params, batch), log_emission, batch.first, batch.real)
 
     def log_likelihood(self, params: Values, batch: Batch) -> Array:
         """log p(data, known states | params), with the other states summed out."""
@@ -214,14 +223,12 @@ class Joint:
         total = sum(part.log_prior(params, sampling) for part in self.parts)
         return jnp.where(self.uses_prior, total, 0.0)
 
-    def expect(self, trellis: Trellis) -> tuple[Expected, Array]:
-        """The expected states given the data, and the log-likelihood."""
-        if self.transitions.is_independent:
-            smoothed, moves, terms = independent.smooth(trellis)
-            return Expected(smoothed, moves, self.num_states), terms.sum()
-        result = exact.smooth_states(trellis)
+    def expect(self, trellis: Trellis, real: Array) -> tuple[Expected, Smoothed]:
+        """The expected states of the `real` steps given the data, and the passes behind them."""
+        result = (independent if self.transitions.is_independent else exact).smooth_states(trellis)
         moves = trellis.transition * result.transition_gradient
-        return Expected(result.smoothed, moves, self.num_states), result.log_increments.sum()
+        smoothed = jnp.where(real, result.smoothed.T, 0).T
+        return Expected(smoothed, moves, self.num_states, trellis.first), result
 
     # The generative model.
 

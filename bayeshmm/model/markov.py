@@ -50,3 +50,10 @@ def stationary(transition: Array) -> Array:
 
     _, (into, leaving) = lax.scan(eliminate, jnp.asarray(transition), index, reverse=True)
     return lax.scan(restore, jnp.zeros_like(into[0]), (index, into, leaving))[0]
+
+
+def is_primitive(allowed: np.ndarray) -> bool:
+    """Whether some one number of steps can lead from any state to any other."""
+    for _ in range(2 * len(allowed).bit_length()):
+        allowed = (1.0 * allowed) @ allowed > 0
+    return bool(allowed.all())

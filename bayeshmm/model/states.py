@@ -4,19 +4,22 @@ EM and variational Bayes weight every state at every step, and Gibbs has one sta
 writes its statistics once, against the interface that the two share.
 """
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 
+from bayeshmm.kernels import lanes
+from bayeshmm.kernels.loops import row, scan, with_row
 from bayeshmm.kernels.parallel import on_accelerator
-from bayeshmm.kernels.trellis import row, scan
 from bayeshmm.model.pytree import Array
 
 _DENSE = 128
+_SLICES = 4
+_FEW_PRODUCTS = 9
 
 
 class States(ABC):
@@ -40,35 +43,36 @@ class States(ABC):
     def moves(self) -> Array:
         """The number of moves between each pair of states, (K, K)."""
 
-    @abstractmethod
     def products(self, left: Array, right: Array) -> Array:
         """The total (K, I, J) of the outer products of two arrays shaped as for `total`."""
+        return self.total(left[..., :, None] * right[..., None, :])
 
 
 @dataclass(frozen=True)
 class Expected(States):
-    """State probabilities, with the expected moves."""
+    """State probabilities, with the expected moves. `first` tells if the steps are woven."""
 
     smoothed: Array
     counts: Array
     num_states: int
+    first: Array = None
 
     def of(self, by_state: Array) -> Array:
         return by_state[None]
 
     def total(self, terms: Any) -> Any:
-        if on_accelerator():
-            return jax.tree.map(lambda term: (term.T * self.smoothed.T).sum(-1).T, terms)
+        def total(term: Array) -> Array:
+            weighted = (term.T * self.smoothed.T).T
+            if not on_accelerator():
+                # Adding slices first fuses all that makes the term into one vectorised pass.
+                weighted = sum(jnp.split(weighted, math.gcd(len(term), _SLICES)))
+            return (weighted if self.first is None else lanes.stored(weighted, self.first)).sum(0)
 
-        def step(totals: Any, t: Array, x: Any) -> tuple[Any, None]:
-            weight, terms = x
-            return jax.tree.map(lambda a, b: a + (b.T * weight).T, totals, terms), None
-
-        return scan(step, _zeros(terms, self.num_states), (self.smoothed, terms), lean=_few(terms))[
-            0
-        ]
+        return jax.tree.map(total, terms)
 
     def count(self, codes: Array, size: int) -> Array:
+        if size == 1:
+            return self.total(1.0 * (codes == 0)[:, None])[:, None]
         slots = jnp.where(codes < 0, size, codes)
         return _add_rows(slots, self.smoothed[:, None], size + 1)[:size].T
 
@@ -76,6 +80,8 @@ class Expected(States):
         return self.counts
 
     def products(self, left: Array, right: Array) -> Array:
+        if left.shape[2] * right.shape[2] <= _FEW_PRODUCTS:
+            return super().products(left, right)
         weighted = self.smoothed[:, :, None] * left
         right = jnp.broadcast_to(right, (*weighted.shape[:2], right.shape[2]))
         return jnp.einsum("tki,tkj->kij", weighted, right)
@@ -103,10 +109,8 @@ class Drawn(States):
         return counts[:cells].reshape(self.num_states, size).astype(float)
 
     def moves(self) -> Array:
-        return self.count(jnp.where(self.first, -1, jnp.roll(self.path, 1)), self.num_states).T
-
-    def products(self, left: Array, right: Array) -> Array:
-        return self.total(left[..., :, None] * right[..., None, :])
+        before = lanes.shifted(self.path, self.first, 1)
+        return self.count(jnp.where(self.first.ravel(), -1, before), self.num_states).T
 
 
 def _few(terms: Any) -> bool:
@@ -131,9 +135,7 @@ def _add_rows(slots: Array, terms: Any, size: int) -> Any:
         slot, terms = x
 
         def add(total: Array, term: Array) -> Array:
-            return lax.dynamic_update_index_in_dim(
-                total, row(total, slot) + term[0], slot, 0, allow_negative_indices=False
-            )
+            return with_row(total, slot, row(total, slot) + term[0])
 
         return jax.tree.map(add, totals, terms), None
 

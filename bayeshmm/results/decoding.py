@@ -1,6 +1,5 @@
 """Scores and states of data: filtering, smoothing and decoding."""
 
-from functools import cache
 from typing import Any
 
 import jax.numpy as jnp
@@ -8,17 +7,15 @@ import numpy as np
 import pandas as pd
 
 from bayeshmm.data import Table
-from bayeshmm.inference import chunks
-from bayeshmm.inference.queries import Answer, Query, over_draws, require_possible, step_scores
-from bayeshmm.kernels import exact, paths
-from bayeshmm.kernels.trellis import sum_states
+from bayeshmm.inference.queries import Answer, Query, by_windows, require_possible, step_scores
+from bayeshmm.inference.windows import path_seams, seams
+from bayeshmm.kernels import exact, lanes, paths
+from bayeshmm.kernels.trellis import largest, sum_states
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.joint import Joint
 from bayeshmm.model.precision import double
 from bayeshmm.model.pytree import Array, Values
 from bayeshmm.results.base import Fitted, Prepared
-
-_WORTH_CHUNKS = 200_000  # steps times states
 
 
 @double
@@ -29,13 +26,11 @@ def score(fit: Fitted, data: Any = None, given: Any = None, pointwise: bool = Fa
     each row given the rows before it; over several draws those do not add up to the total.
     """
     prepared = table, batch = fit.prepare(data, given)
-    past = None if given is None else _is_past(table, len(batch.first))
-    if past is not None or not pointwise:
-        chunk = chunks.chunk_length(fit.joint, batch, fit.flat, _WORTH_CHUNKS)
-        query = _total if chunk is None or past is not None else _total_in_chunks(chunk)
-        answer = fit.ask(query, batch, past)
-        if past is not None:
-            fit.require_possible(prepared, answer.each)
+    if given is not None:
+        answer = fit.ask(_total_after, batch, _is_past(table, len(batch.first)))
+        fit.require_possible(prepared, answer.each)
+    elif not pointwise:
+        answer = by_windows(_total, fit.joint, batch, fit.flat, seed=0)
     if not pointwise:
         return float(answer.log_mean)
     scores = fit.ask(step_scores, batch).log_mean
@@ -70,15 +65,17 @@ def decode(fit: Fitted, data: Any = None) -> pd.Series:
 def best_path(fit: Fitted, prepared: Prepared) -> np.ndarray:
     """The position of each step's state on the most probable path."""
     table, batch = prepared
-    path, possible = over_draws(_viterbi, fit.joint, batch, fit.centre[None]).mean
-    if not possible:
+    path, unreached = by_windows(_viterbi, fit.joint, batch, fit.centre[None]).mean
+    if unreached:
         require_possible(fit.joint, batch, table, fit.centre)
-    return path[: table.num_steps]
+    return _own(path[: table.num_steps])
 
 
 def state_names(fit: Fitted, path: np.ndarray) -> Any:
     """The names of the states along a path."""
-    return state_index(fit).take(path).array if fit.model.has_names else path.astype(int)
+    return (
+        state_index(fit).take(path).array if fit.model.has_names else path.astype(int, copy=False)
+    )
 
 
 def state_index(fit: Fitted) -> pd.Index:
@@ -87,10 +84,14 @@ def state_index(fit: Fitted) -> pd.Index:
 
 def _probabilities(fit: Fitted, query: Query, data: Any, given: Any) -> pd.DataFrame:
     prepared = table, batch = fit.prepare(data, given)
-    answer = fit.ask(query, batch)
+    answer = by_windows(query, fit.joint, batch, fit.flat, seed=0)
     fit.require_possible(prepared, answer.each)
-    # Rounding can leave a certain state a hair above 1.
-    return table.to_frame(np.minimum(answer.mean[: table.num_steps], 1), state_index(fit))
+    return table.to_frame(_own(answer.mean[: table.num_steps]), state_index(fit))
+
+
+def _own(rows: np.ndarray) -> np.ndarray:
+    """JAX's arrays are read-only, and a result must not be."""
+    return np.require(rows, requirements="W")
 
 
 def _is_past(table: Table, size: int) -> np.ndarray:
@@ -101,41 +102,49 @@ def _is_past(table: Table, size: int) -> np.ndarray:
     return past
 
 
-def _total(joint: Joint, batch: Batch, params: Values, key: Array, past: Array | None) -> Answer:
-    trellis = joint.trellis(params, batch)
-    if past is None:
-        return Answer(log_mean=exact.log_likelihood(trellis))
-    terms = exact.filter_states(trellis).log_increments
+def _total_after(joint: Joint, batch: Batch, params: Values, key: Array, past: Array) -> Answer:
+    terms = exact.filter_states(joint.trellis(params, batch)).log_increments
     return Answer(log_mean=jnp.where(past, 0, terms).sum(), each=jnp.where(past, terms, 0).sum())
 
 
-@cache
-def _total_in_chunks(length: int) -> Query:
-    """Cached, so that it compiles once."""
-    return lambda joint, batch, params, key, extra: Answer(
-        log_mean=chunks.log_likelihood(joint, batch, params, length)
-    )
+def _total(joint: Joint, batch: Batch, params: Values, key: Array, edges: Array) -> Answer:
+    answer = _filtered(joint, batch, params, key, edges)
+    return Answer(log_mean=answer.each, seams=answer.seams)
 
 
-def _filtered(joint: Joint, batch: Batch, params: Values, key: Array, extra: None) -> Answer:
-    log_increments, filtered = exact.filter_states(joint.trellis(params, batch))
-    return Answer(filtered, each=log_increments.sum())
+def _filtered(joint: Joint, batch: Batch, params: Values, key: Array, edges: Array) -> Answer:
+    batch = batch.woven(joint.num_states)
+    trellis = joint.trellis(params, batch)
+    log_increments, filtered = exact.filter_states(trellis)
+    return _answer(batch, filtered, log_increments, seams(trellis, edges, filtered))
 
 
-def _predicted(joint: Joint, batch: Batch, params: Values, key: Array, extra: None) -> Answer:
+def _predicted(joint: Joint, batch: Batch, params: Values, key: Array, edges: Array) -> Answer:
     trellis = joint.trellis(params, batch)
     log_increments, filtered = exact.filter_states(trellis)
     predicted = exact.predict_states(joint.chain(params, batch)[0], trellis, filtered)
-    return Answer(predicted, each=log_increments.sum())
+    return _answer(batch, predicted, log_increments, seams(trellis, edges, filtered))
 
 
-def _smoothed(joint: Joint, batch: Batch, params: Values, key: Array, extra: None) -> Answer:
-    result = exact.smooth_states(joint.trellis(params, batch))
+def _smoothed(joint: Joint, batch: Batch, params: Values, key: Array, edges: Array) -> Answer:
+    batch = batch.woven(joint.num_states)
+    trellis = joint.trellis(params, batch)
+    log_increments, filtered, smoothed, _ = exact.smooth_states(trellis)
+    ends = seams(trellis, edges, filtered, smoothed)
     # Dividing by the sum undoes rounding, so that a certain state has exactly 1.
-    smoothed = result.smoothed / sum_states(result.smoothed)[:, None]
-    return Answer(smoothed, each=result.log_increments.sum())
+    return _answer(batch, (smoothed.T / sum_states(smoothed)).T, log_increments, ends)
 
 
-def _viterbi(joint: Joint, batch: Batch, params: Values, key: Array, extra: None) -> Answer:
-    path, reached = paths.viterbi(joint.trellis(params, batch))
-    return Answer((path, reached.all()))
+def _answer(batch: Batch, probs: Array, log_increments: Array, ends: Array) -> Answer:
+    # Rounding can leave a certain state a hair above 1.
+    probs = lanes.unweave(lanes.stored(jnp.minimum(probs, 1), batch.first), batch.first)
+    return Answer(probs, each=jnp.where(batch.real, log_increments, 0).sum(), seams=ends)
+
+
+def _viterbi(joint: Joint, batch: Batch, params: Values, key: Array, edges: Array) -> Answer:
+    batch = batch.woven(joint.num_states)
+    trellis = joint.trellis(params, batch)
+    path, scores = paths.viterbi(trellis)
+    unreached = ~(largest(scores) > -jnp.inf).all()
+    in_order = lanes.unweave(path, batch.first).astype(int)
+    return Answer((in_order, unreached), seams=path_seams(trellis, edges, path, scores))

@@ -189,7 +189,8 @@ def forecast(
     filtered_at[: len(source)] = np.where(source <= np.repeat(anchor, table.lengths), source, -1)
     plan = _Plan(ahead, filtered_at, np.arange(-(-count // len(packed))))
 
-    (states, symbols), _, (totals, drawn) = over_draws(_ahead, fit.joint, batch, packed, plan, seed)
+    answer = over_draws(_ahead, fit.joint, batch, packed, plan, seed)
+    (states, symbols), (totals, drawn) = answer.mean, answer.each
     for draw in np.flatnonzero(~(totals > -np.inf))[:1]:
         require_possible(fit.joint, batch, past, packed[draw])
     # Draws of the parameters take turns, so that cutting at `count` favours none of them.

@@ -14,7 +14,7 @@ from jax.scipy.special import logsumexp
 from bayeshmm.data import Table
 from bayeshmm.data.column import show, show_all
 from bayeshmm.inference.chains import key_of, seed_words
-from bayeshmm.inference.queries import Answer, over_draws
+from bayeshmm.inference.queries import EFFECTS, Answer, over_draws
 from bayeshmm.kernels import logspace
 from bayeshmm.kernels.trellis import safe_log
 from bayeshmm.model.batch import Batch, map_rows
@@ -25,8 +25,6 @@ from bayeshmm.results import columns
 from bayeshmm.results.base import Fitted
 from bayeshmm.results.decoding import state_index
 from bayeshmm.results.window import Window, cell
-
-_EFFECTS = 2000  # of a new group, over which known parameters average
 
 
 class Stream:
@@ -54,7 +52,7 @@ class Stream:
         self._rows: tuple[tuple, ...] = ()
         self._probs: np.ndarray | None = None
         # For each draw, the log filtered probabilities and then the log-likelihood so far.
-        packed = fit.flat.repeat(_EFFECTS if joint.pooled and len(fit.flat) == 1 else 1, 0)
+        packed = fit.flat.repeat(EFFECTS if joint.pooled and len(fit.flat) == 1 else 1, 0)
         carried = np.zeros((len(packed), joint.num_states + 1))
         if given is not None:
             carried[:, :-1] = self._continue(given, packed)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayeshmm.data import Table, grid
-from bayeshmm.kernels.trellis import scan
+from bayeshmm.kernels.loops import scan
 from bayeshmm.model.pytree import Array
 
 

@@ -1,0 +1,113 @@
+"""Long data as overlapping windows, which stay in the processor's cache and run on all cores.
+
+A filter forgets where it began, so a window with a margin at each side gives the right answer for
+the steps between. That is checked at every seam: both windows must give the same state
+probabilities there, to rounding. If they do not, the margins widen, and at last the data go whole.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bayeshmm.inference.workers import shared_out
+from bayeshmm.kernels import lanes
+from bayeshmm.kernels.scaled import least_safe_move
+from bayeshmm.kernels.trellis import Trellis
+from bayeshmm.model.batch import Batch
+from bayeshmm.model.pytree import Array
+
+# In steps times states: the least data that are worth cutting, and the most in a window.
+_FEWEST_CELLS = _MOST_CELLS = 2**18
+_ALIGNED = 64  # JAX copies an array that begins off a line of this many bytes
+_MARGIN = 2**7
+_ROUNDING = 1e-12
+
+
+class Window(NamedTuple):
+    """Steps of which only those from `begin` to `end` are real, and where they lie in the data."""
+
+    batch: Batch
+    begin: int
+    end: int
+    offset: int
+
+    @property
+    def place(self) -> slice:
+        """The real steps among those of the data."""
+        return slice(self.offset + self.begin, self.offset + self.end)
+
+    @property
+    def edges(self) -> np.ndarray:
+        """The last step before each seam."""
+        return np.array([max(self.begin - 1, 0), self.end - 1], np.int32)
+
+
+class Windows:
+    """One batch's windows. They remember margins that proved too narrow."""
+
+    def __init__(self, batch: Batch, num_states: int) -> None:
+        self._batch, self._steps = batch, len(batch.first)
+        cells = self._steps * num_states
+        count = 2 * math.ceil(self._steps / max(_MOST_CELLS // num_states, 32 * _MARGIN) / 2)
+        # An odd multiple keeps arrays aligned, and their rows off one another's cache lines.
+        self._length = _ALIGNED * (math.ceil((self._steps / count + 2 * _MARGIN) / _ALIGNED) | 1)
+        suits = batch.forgets and cells >= _FEWEST_CELLS and self._length > 16 * _MARGIN
+        self._margins = [_MARGIN, self._length // 4 // _ALIGNED * _ALIGNED] if suits else []
+        self._windows: list[Window] = []
+
+    def map(self, task: Callable[[Window], tuple[Any, Array]]) -> list | None:
+        """Each window's result, or None if the data must be taken whole.
+
+        A task gives its result and its `seams`.
+        """
+        while self._margins:
+            self._windows = self._windows or self._cut(self._margins[0])
+            both = shared_out(lambda window: jax.tree.map(np.asarray, task(window)), self._windows)
+            sides = np.array([seams for _, seams in both])
+            if np.allclose(sides[:-1, 1], sides[1:, 0], 0, _ROUNDING):
+                return [result for result, _ in both]
+            self._margins, self._windows = self._margins[1:], []
+        return None
+
+    def _cut(self, margin: int) -> list[Window]:
+        length, inner = self._length, self._length - 2 * margin
+        steps = np.count_nonzero(self._batch.real)
+        windows = []
+        for begin, end in pairwise([0, *range(inner + margin, steps, inner), steps]):
+            offset = min(max(begin - margin, 0), self._steps - length)
+            batch = self._batch.rows(lambda x, offset=offset: x[offset : offset + length])
+            real = np.zeros(length, bool)
+            real[begin - offset : end - offset] = True
+            windows.append(Window(replace(batch, real=real), begin - offset, end - offset, offset))
+        return windows
+
+
+def summed(results: Sequence) -> Any:
+    """The sum of pytrees, one a window."""
+    return jax.tree.map(lambda *terms: np.sum(terms, 0), *results)
+
+
+def seams(trellis: Trellis, edges: Array, filtered: Array, smoothed: Array = None) -> Array:
+    """What must match at each of a window's two `edges`, (2, ...), for a filter or a smoother."""
+    if edges is None:
+        return None
+    before, after = (lanes.position(edges + step, trellis.first) for step in (0, 1))
+    transition = trellis.transition if trellis.transition.ndim == 2 else trellis.transition[after]
+    predicted = (filtered[before][:, :, None] * transition).sum(1)
+    # Equal numbers this small may stand for very unequal ones that underflowed.
+    logs = jnp.log(jnp.where(predicted >= least_safe_move(predicted.dtype), predicted, jnp.nan))
+    return logs if smoothed is None else jnp.hstack([logs, smoothed[before]])
+
+
+def path_seams(trellis: Trellis, edges: Array, path: Array, scores: Array) -> Array:
+    """The same for the output of Viterbi's algorithm."""
+    if edges is None:
+        return None
+    at = lanes.position(edges, trellis.first)
+    return jnp.column_stack([path[at], scores[at] - scores[at].max(1, keepdims=True)])
