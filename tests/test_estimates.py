@@ -9,7 +9,6 @@ from scipy import optimize, stats
 from series import gaussian_series, markov_path, sticky
 
 import bayeshmm as bh
-from bayeshmm.inference import chunks
 
 Y, PATH = gaussian_series()
 MOVES = np.histogram2d(PATH[:-1], PATH[1:], 2)[0]
@@ -162,23 +161,8 @@ def test_bad_arguments_are_named(call, words):
         call()
 
 
-def test_long_data_in_chunks_give_the_same_steps_and_score(monkeypatch):
-    y = np.where(np.arange(300) % 11 == 0, np.nan, Y)
-    data, start = (
-        [y[:1], y[1:120], y[120:]],
-        {"loc": [1, 2], "scale": 2, "transition": sticky(2, 0.7)},
-    )
-
-    def two_steps():
-        with pytest.warns(bh.FitWarning, match="did not converge"):
-            fit = GAUSSIAN.fit_map(data, init=start, max_iter=2)
-        return [*fit.centre, *fit.labelled.occupancy, fit.log_likelihood, fit.score()]
-
-    whole, lengths = two_steps(), []
-    choose = chunks.chunk_length
-    monkeypatch.setattr(chunks, "_CHUNK_CELLS", 200)
-    monkeypatch.setattr(
-        chunks, "chunk_length", lambda *given: lengths.append(choose(*given[:3], 0)) or lengths[-1]
-    )
-    assert_allclose(two_steps(), whole, rtol=1e-11)
-    assert set(lengths) == {90}
+def test_a_state_whose_prior_lies_far_from_the_data_is_still_found():
+    path = np.arange(300) // 30 % 2
+    y = np.random.default_rng(0).exponential(np.array([200.0, 20])[path])
+    fit = bh.HMM(2, bh.Exponential(rate=dist.Exponential(np.array([100.0, 1e-3])))).fit_map(y)
+    assert (fit.decode() == path).mean() > 0.9

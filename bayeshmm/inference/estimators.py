@@ -18,7 +18,7 @@ from bayeshmm.inference.problem import Problem
 from bayeshmm.inference.queries import require_possible
 from bayeshmm.inference.sampling import SAMPLERS, Run, Sampling, compile_ahead
 from bayeshmm.inference.search import Search, begin_at
-from bayeshmm.inference.symmetry import Symmetry, state_axes
+from bayeshmm.inference.symmetry import Symmetry, told_apart
 from bayeshmm.inference.workers import Workers
 from bayeshmm.model import limits
 from bayeshmm.model.conjugate import Goal
@@ -216,7 +216,4 @@ def _told_apart_by_priors(model: Specification, table: Table) -> Values:
     """Typical values of the parameters whose priors differ by state. They label an ML fit."""
     if not any(set(family.arguments) - set(family.fixed) for family in model.families.values()):
         return {}
-    parameters = [p for channel in model.bind(table).channels for p in channel.parameters]
-    return {
-        p.name: p.start for p in parameters if p.size and state_axes(p) and np.ptp(p.start, 0).any()
-    }
+    return told_apart(model.bind(table))

@@ -7,12 +7,15 @@ import numpy as np
 
 from bayeshmm.inference import ascent, em
 from bayeshmm.inference.optimum import Optimum
+from bayeshmm.inference.symmetry import told_apart
 from bayeshmm.inference.workers import Tick
 from bayeshmm.kernels import paths
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.conjugate import Goal
 from bayeshmm.model.joint import Joint
 from bayeshmm.model.pytree import Array
+
+_FIRM = -1e6  # finite, since a mask may forbid the guessed path
 
 
 @dataclass(frozen=True)
@@ -49,10 +52,14 @@ class Problem:
     def from_guess(self, guess: np.ndarray, weight: float, tick: Tick) -> np.ndarray:
         """Parameters for a guess of the states, where other states have the log `weight`."""
         packed = self.guide.pack(self.guide.start)
-        hinted = replace(self.batch, known=guess, penalty=np.array(weight))
-        if self.uses_em:
-            return em.step(self.guide, hinted, packed)[1]
-        return _ascend(self.guide, hinted, packed, 20, 1.0, tick).packed
+        # A state whose own prior lies far from the data would lose every step to a soft guess.
+        for penalty in [_FIRM] * bool(told_apart(self.guide)) + [weight]:
+            hinted = replace(self.batch, known=guess, penalty=np.array(penalty))
+            if self.uses_em:
+                packed = em.step(self.guide, hinted, packed)[1]
+            else:
+                packed = _ascend(self.guide, hinted, packed, 20, 1.0, tick).packed
+        return packed
 
     def climb(self, max_iter: int, tol: float, start: Optimum, tick: Tick) -> Optimum:
         """Go on from `start`, until `max_iter` steps have been taken in all."""

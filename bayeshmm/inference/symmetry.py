@@ -43,6 +43,9 @@ class Symmetry:
             order[[i, j]] = j, i
             return order
 
+        # Most models treat all states alike, and then a swap and a rotation prove it.
+        if keeps(swapped(0, size - 1)) and keeps(np.roll(np.arange(size), 1)):
+            return cls([np.arange(size)], [np.arange(size)])
         leader = np.arange(size)
         for j in range(size):
             leaders = (i for i in range(j) if leader[i] == i and keeps(swapped(i, j)))
@@ -58,7 +61,7 @@ class Symmetry:
                     yield from extend([*order, j])
 
         blocks = [np.flatnonzero(leader == i) for i in np.unique(leader)]
-        if len(blocks) == 1 or size > 100:
+        if size > 100:
             return cls(blocks, [np.arange(size)])
         return cls(blocks, list(itertools.islice(extend([]), _MAX_REARRANGEMENTS)))
 
@@ -88,6 +91,14 @@ def state_axes(parameter: Parameter) -> list[int]:
     return [axis for axis, dim in enumerate(parameter.dims) if dim in STATE_DIMS]
 
 
+def told_apart(joint: Joint) -> Values:
+    """Typical values of the free emission parameters whose priors differ by state."""
+    parameters = [p for channel in joint.channels for p in channel.parameters]
+    return {
+        p.name: p.start for p in parameters if p.size and state_axes(p) and np.ptp(p.start, 0).any()
+    }
+
+
 def renamed(joint: Joint, draws: Values, orders: np.ndarray) -> Values:
     """Draws (N, ...) with the states of each in its own order (N, K)."""
     draws = dict(draws)
@@ -100,7 +111,7 @@ def renamed(joint: Joint, draws: Values, orders: np.ndarray) -> Values:
 
 
 def _colours(joint: Joint, batch: Batch) -> np.ndarray:
-    """A (K, K) integer for each pair of states, equal where the model treats the pairs alike."""
+    """Numbers (K, K, F) for each pair of states, equal where the model treats the pairs alike."""
     size = joint.num_states
     labelled = np.bincount(batch.known[batch.known >= 0], minlength=size) > 0
     layers = [np.diag(1.0 + labelled * np.arange(1, size + 1))[..., None]]
@@ -111,10 +122,10 @@ def _colours(joint: Joint, batch: Batch) -> np.ndarray:
             if len(axes) == 2:
                 layers.append(array.reshape(size, size, -1))
             elif axes:
-                kinds = np.unique(array.reshape(size, -1), axis=0, return_inverse=True)[1]
-                layers.append(np.diag(kinds.ravel())[..., None])
-    pairs = np.concatenate(layers, -1).reshape(size * size, -1)
-    return np.unique(pairs, axis=0, return_inverse=True)[1].reshape(size, size)
+                kinds: dict[bytes, int] = {}
+                codes = [kinds.setdefault((row + 0.0).tobytes(), len(kinds)) for row in array]
+                layers.append(np.diag(codes)[..., None])
+    return np.concatenate(layers, -1)
 
 
 def _assign(cost: np.ndarray) -> np.ndarray:
