@@ -20,6 +20,7 @@ from bayeshmm.model.spaces import Simplex
 
 _HEAT = 20  # steps that every start gets
 _ROUGH = 1e-3  # the tolerance that is enough to rank optima
+_HOPELESS = 200  # a heat this far behind the best is climbed no further
 _WAVE = 6  # starts that are tried before asking whether they agree
 # The log weight of states other than the guessed one. Soft guesses let rare values find their own.
 _WEIGHTS = (-6.0, -6.0, -2.5, -6.0, -1.5, -4.0, -2.5)
@@ -67,15 +68,22 @@ class Search:
         return Guesser.of(self._race.joint, self._race.batch, self.symmetry.is_full)
 
     def _race_until_agreed(self) -> list[Optimum]:
-        """One wave of starts; and unless most of them agree, more, and variations on the leader."""
+        """One wave of starts; and unless most of them agree, variations on the leader."""
         size = self.problem.joint.num_states
         heats = self._heats(range(_WAVE if size > 1 else 1))
         ends = self._rough(heats, 3)
-        agreeing = sum(end.objective > ends[0].objective - 0.1 for end in heats) if ends else 0
+        behind = np.array([ends[0].objective - heat.objective for heat in heats] if ends else [])
+        agreeing = (behind < 0.1).sum()
         if size == 1 or (agreeing >= _WAVE - 1 and self.symmetry.is_full):
             return ends
-        count = int(np.clip(5 * size, 12, 30))
-        ends = self._merged(ends, self._rough(self._heats(range(_WAVE, count)), count // 5))
+        # Where the rest are all far behind, what a leader can lack is a state merged or split.
+        if (
+            agreeing < 2
+            or agreeing + (behind > _HOPELESS).sum() < _WAVE
+            or not self.symmetry.is_full
+        ):
+            count = int(np.clip(5 * size, 12, 30))
+            ends = self._merged(ends, self._rough(self._heats(range(_WAVE, count)), count // 5))
         for number in range(size + 1):
             if not ends:
                 break
@@ -102,9 +110,11 @@ class Search:
         """The best `count` distinct heats climbed further; the next ones if all those collapse."""
         heats, race = self._distinct(self._race, heats), self._race
         climb = partial(race.climb, min(self.max_iter, 200), max(self.tol, _ROUGH))
-        for begin in range(0, len(heats), count):
-            if ends := self._each(climb, heats[begin : begin + count], race, "Climbing", 100):
+        while heats:
+            near = sum(heat.objective > heats[0].objective - _HOPELESS for heat in heats[:count])
+            if ends := self._each(climb, heats[:near], race, "Climbing", 100):
                 return self._distinct(race, ends)
+            heats = heats[near:]
         return []
 
     def _finish(self, ends: list[Optimum], margin: float) -> list[Optimum]:
