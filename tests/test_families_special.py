@@ -1,5 +1,6 @@
 """What is particular to single families: angles, components, zeros, totals and published fits."""
 
+import inspect
 from typing import ClassVar
 
 import jax
@@ -9,6 +10,7 @@ import numpyro.distributions as dist
 import pandas as pd
 import pytest
 from families import CHAIN
+from numpy.testing import assert_allclose
 from numpyro.distributions import constraints
 from scipy import stats
 
@@ -212,3 +214,21 @@ def test_a_wrapped_family_keeps_its_arguments():
     zeros = np.exp(-3)
     assert fit.params["rate"].item() == 3
     assert fit.params["gate"].item() == pytest.approx(((y == 0).mean() - zeros) / (1 - zeros), 1e-4)
+
+
+def test_zero_inflation_refuses_lags():
+    family = bh.ZeroInflated(bh.Regression(lags=1, response="poisson"))
+    with pytest.raises(ValueError, match="takes no lags"):
+        bh.HMM(2, family).fit_ml([0, 1, 3, 0, 2, 5, 0, 1])
+
+
+def test_a_family_shows_its_parameters_to_help():
+    assert str(inspect.signature(bh.Gamma)) == "(mean=None, sd=None)"
+
+
+@pytest.mark.parametrize("x", [1e-3, 0.7, 12.0, 900.0])
+def test_the_log_rising_factorial_equals_its_product(x):
+    counts = np.array([0, 1, 2, 30, 5000])
+    product = np.append(0, np.log1p(np.arange(5000) / x).cumsum())[counts]
+    with jax.enable_x64(True):
+        assert_allclose(log_rising(np.array(x), counts), product, rtol=1e-12, atol=1e-13)

@@ -72,14 +72,15 @@ class LogitPart(TransitionPart):
         return (*self.design.columns, *super().columns_used(table))
 
     def matrix(self, params: Values, inputs: Any) -> Array:
+        # Steps are the last axis until the end, so that all of this is vectorised.
         coef = params[COEF]
-        intercepts = coef[..., 0]
+        intercepts = coef[..., :1]
         for name, membership in inputs.get("groups", {}).items():
-            intercepts = by_step(params[name], membership)
-        logits = intercepts + jnp.einsum("tp,ijp->tij", inputs["terms"], coef[..., 1:])
-        logits = jnp.where(self.allowed, logits, -jnp.inf)
-        odds = jnp.exp(logits - lax.stop_gradient(largest(logits))[..., None])
-        return odds * (1 / sum_states(odds))[..., None]
+            intercepts = jnp.moveaxis(by_step(params[name], membership), 0, -1)
+        logits = intercepts + coef[..., 1:] @ inputs["terms"].T
+        logits = jnp.where(self.allowed[..., None], logits, -jnp.inf)
+        odds = jnp.exp(logits - lax.stop_gradient(largest(logits, 1))[:, None])
+        return jnp.moveaxis(odds * (1 / sum_states(odds, 1))[:, None], -1, 0)
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,6 +13,7 @@ import pandas as pd
 from numpyro.distributions import constraints
 
 from bayeshmm.data import Table
+from bayeshmm.kernels.lanes import entry
 from bayeshmm.kernels.trellis import safe_log
 from bayeshmm.model.conjugate import Beta, Dirichlet
 from bayeshmm.model.emissions.family import Columns, Family, Observed
@@ -23,6 +24,7 @@ from bayeshmm.model.states import Drawn, States
 
 # Start values cluster on this many of the commonest symbols.
 _FEATURES = 32
+_FEW_SYMBOLS = 16  # choosing among this many is vectorised, and beats looking up
 MAX_CELLS = 100_000  # in a joint table
 _MAX_MATCHES = 50_000_000  # rows times cells, where some rows are only partly seen
 _DECLARE = "Declare every symbol when you build the model: Categorical([...])."
@@ -84,11 +86,13 @@ class Categorical(Family):
 
     def log_density(self, values: Values, observed: Observed) -> Array:
         log_probs, y = safe_log(values["probs"]), observed["y"]
-        if log_probs.ndim == 2:
-            return self.over_seen(log_probs.T.at[y].get(mode="promise_in_bounds"), observed)
-        return self.over_seen(
-            jnp.take_along_axis(log_probs, y[:, None, None], -1)[..., 0], observed
-        )
+        if log_probs.ndim > 2:
+            terms = jnp.take_along_axis(log_probs, y[:, None, None], -1)[..., 0]
+        elif 1 < log_probs.shape[1] <= _FEW_SYMBOLS:
+            terms = entry(log_probs.T, y[:, None])
+        else:
+            terms = log_probs.T.at[y].get(mode="promise_in_bounds")
+        return self.over_seen(terms, observed)
 
     def moments(self, values: Values) -> tuple[Array, Array]:
         position = jnp.arange(len(self._labels))

@@ -5,6 +5,7 @@ from typing import ClassVar, Self
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
+from jax import lax
 from jax.scipy.special import i0e, i1e
 from numpyro.distributions import constraints
 
@@ -59,7 +60,9 @@ class VonMises(Family):
         loc, concentration = values["loc"], values["concentration"]
         # The squared chord is 2 - 2 cos(y - loc), with no digits lost when it is short.
         cos, sin = observed["cos"][:, None], observed["sin"][:, None]
-        chord = (cos - jnp.cos(loc)) ** 2 + (sin - jnp.sin(loc)) ** 2
+        # XLA takes these for cheap, and without the barrier would work them out at every step.
+        east, north = lax.optimization_barrier((jnp.cos(loc), jnp.sin(loc)))
+        chord = (cos - east) ** 2 + (sin - north) ** 2
         terms = -concentration / 2 * chord - jnp.log(2 * np.pi * i0e(concentration))
         return self.over_seen(terms, observed)
 

@@ -9,14 +9,13 @@ import numpy as np
 import numpyro.distributions as dist
 from jax.scipy.special import betainc, gammaincc
 from numpyro.distributions import constraints
-from scipy.special import gammaln
 
 from bayeshmm.data import Table
-from bayeshmm.kernels.trellis import safe_log
+from bayeshmm.kernels.trellis import safe_log, sum_states
 from bayeshmm.model.conjugate import Beta, Dirichlet
 from bayeshmm.model.emissions.categorical import beta_for
 from bayeshmm.model.emissions.family import Columns, Family, Observed
-from bayeshmm.model.emissions.special import binomial_cdf, log_rising
+from bayeshmm.model.emissions.special import binomial_cdf, log_factorial, log_rising
 from bayeshmm.model.initial import dirichlet_for
 from bayeshmm.model.parameter import Axes, Slot
 from bayeshmm.model.pytree import Array, Values
@@ -38,7 +37,7 @@ class NegativeBinomial(Family):
 
     def read(self, table: Table, columns: Columns) -> Observed:
         observed = super().read(table, columns)
-        return observed | {"log_factorial": gammaln(observed["y"] + 1)}
+        return observed | {"log_factorial": log_factorial(observed["y"])}
 
     def log_density(self, values: Values, observed: Observed) -> Array:
         y, mean, size = observed["y"][:, None], values["mean"], values["concentration"]
@@ -137,7 +136,7 @@ class Binomial(Trials):
                 f"{table.where(int(place[0]), column)}: Binomial needs counts of at most "
                 f"total_count, which is {total[*place]:g}, got {y[*place]:g}."
             )
-        ways = gammaln(total + 1) - gammaln(y + 1) - gammaln(total - y + 1)
+        ways = log_factorial(total) - log_factorial(y) - log_factorial(total - y)
         return {"y": y, "seen": seen, "total": total, "log_ways": ways}
 
     def log_density(self, values: Values, observed: Observed) -> Array:
@@ -186,14 +185,15 @@ class Multinomial(Trials):
 
     def read(self, table: Table, columns: Columns) -> Observed:
         observed = super().read(table, columns)
-        seen, whole = observed["seen"], observed["seen"].all(1)
-        for step, column in np.argwhere(seen.any(1)[:, None] & ~seen)[:1]:
+        seen, whole, ones = observed["seen"], observed["seen"][:, 0], np.ones(len(columns))
+        for step in np.flatnonzero((whole != seen.T).any(0))[:1]:
+            column = seen[step].argmin()
             raise ValueError(
                 f"{table.where(int(step), columns[column])}: Multinomial needs all the counts of "
                 "a row or none. Use 0 for an outcome that did not occur, or NaN in every column."
             )
         y = observed["y"] * seen
-        sums = y.sum(1)
+        sums = y @ ones
         if self.total_count is None:
             # Simulated rows that have no total of their own get the usual one.
             total = np.where(whole, sums, np.ceil(np.median(sums[whole])) if whole.any() else -1)
@@ -204,7 +204,7 @@ class Multinomial(Trials):
                 f"{table.where(int(step))}: Multinomial needs {list(columns)} to add up to "
                 f"total_count, which is {total[step]:g}, got {sums[step]:g}."
             )
-        ways = gammaln(sums + 1) - gammaln(y + 1).sum(1)
+        ways = log_factorial(sums) - log_factorial(y) @ ones
         return {"y": y, "seen": seen, "total": total[:, None], "log_ways": ways}
 
     def write(self, y: np.ndarray) -> Any:
@@ -215,7 +215,7 @@ class Multinomial(Trials):
         return super().write(y)
 
     def log_density(self, values: Values, observed: Observed) -> Array:
-        terms = _log_power(values["probs"], observed["y"][:, None]).sum(-1)
+        terms = sum_states(_log_power(values["probs"], observed["y"][:, None]))
         return jnp.where(observed["seen"][:, :1], terms + observed["log_ways"][:, None], 0)
 
     def sample(self, key: Array, values: Values, observed: Observed) -> Array:

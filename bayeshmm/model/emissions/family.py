@@ -1,6 +1,8 @@
 """The base class of emission families."""
 
 import copy
+import inspect
+import keyword
 from collections.abc import Hashable
 from typing import Any, ClassVar, Self
 
@@ -62,6 +64,17 @@ class Family:
             )
         given |= arguments
         self.arguments = {k: copy.copy(v) for k, v in given.items() if v is not None}
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """Let `help` and editors show the parameters of a family that has no `__init__`."""
+        super().__init_subclass__(**options)
+        names, signature = getattr(cls, "parameters", None), None
+        if cls.__init__ is Family.__init__ and isinstance(names, dict):
+            kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+            if all(name.isidentifier() and not keyword.iskeyword(name) for name in names):
+                listed = [inspect.Parameter(name, kind, default=None) for name in names]
+                signature = inspect.Signature(listed)
+        cls.__signature__ = signature  # type: ignore[attr-defined]
 
     def set_joint_prior(self, prior: Any, kind: type) -> None:
         """Keep a `prior=` argument, which must be of the class `kind`."""
@@ -180,7 +193,10 @@ class Family:
         return values[self.spread] / scales_of(observed).within
 
     def tidy(self, draws: Values) -> Values:
-        """Draws (N, ...) with the family's own labels, such as components, made consistent."""
+        """Draws (N, ...) with the family's own labels, such as components, made consistent.
+
+        If a parameter is pooled they also hold its `_spread` and `_by_group`, which must move too.
+        """
         return draws
 
     @staticmethod
@@ -236,6 +252,8 @@ class Family:
 
     def allows(self, y: np.ndarray) -> np.ndarray:
         """Which values are valid observations."""
+        if self.support is constraints.nonnegative_integer:
+            return (y >= 0) & (np.floor(y) == y)  # NumPyro's remainder is ten times as slow
         return np.asarray(self.support(y))
 
     def requirement(self) -> str:

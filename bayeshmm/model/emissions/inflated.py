@@ -14,7 +14,7 @@ from bayeshmm.kernels.trellis import safe_log
 from bayeshmm.model.conjugate import Conjugate
 from bayeshmm.model.emissions.categorical import beta_for
 from bayeshmm.model.emissions.family import Columns, Family, Observed, require_one_column
-from bayeshmm.model.parameter import Axes, Slot
+from bayeshmm.model.parameter import Axes, Parameter, Slot
 from bayeshmm.model.product import Product
 from bayeshmm.model.pytree import Array, Values
 from bayeshmm.model.spaces import bounds
@@ -74,7 +74,7 @@ class ZeroInflated(Family):
 
     def log_density(self, values: Values, observed: Observed) -> Array:
         gate, zero = values["gate"], observed["y"][:, None] == 0
-        inner = self.family.log_density(_rest(values), observed["inner"])
+        inner = self._without_lags.log_density(_rest(values), observed["inner"])
         at_zero = safe_log(gate)
         if self.support.is_discrete:
             # Without a gate the sum could underflow; with one it cannot.
@@ -93,12 +93,17 @@ class ZeroInflated(Family):
 
     def sample(self, key: Array, values: Values, observed: Observed) -> Array:
         gate_key, key = jax.random.split(key)
-        y = self.family.sample(key, _rest(values), observed["inner"])
+        y = self._without_lags.sample(key, _rest(values), observed["inner"])
         return jnp.where(jax.random.bernoulli(gate_key, values["gate"], y.shape), 0, y)
 
     def moments(self, values: Values) -> tuple[Array, Array]:
-        (mean, sd), gate = self.family.moments(_rest(values)), values["gate"]
-        return (1 - gate) * mean, jnp.sqrt((1 - gate) * (sd**2 + gate * mean**2))
+        return _with_zeros(values["gate"], *self.family.moments(_rest(values)))
+
+    def typical_moments(self, values: Values, parameters: tuple[Parameter, ...]) -> tuple:
+        return _with_zeros(values["gate"], *self.family.typical_moments(_rest(values), parameters))
+
+    def with_spaces(self, parameters: list[Parameter], observed: Observed) -> list[Parameter]:
+        return [*self.family.with_spaces(parameters[:-1], observed["inner"]), parameters[-1]]
 
     def priors_for(self, observed: Observed) -> dict[str, dist.Distribution]:
         return self.family.priors_for(self._informative(observed)) | {"gate": dist.Beta(1.0, 1.0)}
@@ -145,6 +150,13 @@ class ZeroInflated(Family):
         return self.family.relative_spread(_rest(values), observed["inner"])
 
     @property
+    def _without_lags(self) -> Family:
+        """Lags are refused where they would be used, so that a saved fit with them still opens."""
+        if getattr(self.family, "lags", 0):
+            raise ValueError("ZeroInflated takes no lags. Give earlier values a covariate column.")
+        return self.family
+
+    @property
     def _with_arguments(self) -> Family:
         return self.family.changed(arguments=_rest(self.arguments))
 
@@ -159,6 +171,10 @@ class ZeroInflated(Family):
 
 def _rest(values: dict) -> dict:
     return {name: value for name, value in values.items() if name != "gate"}
+
+
+def _with_zeros(gate: Array, mean: Array, sd: Array) -> tuple[Array, Array]:
+    return (1 - gate) * mean, jnp.sqrt((1 - gate) * (sd**2 + gate * mean**2))
 
 
 def _can_inflate(family: Family) -> bool:

@@ -6,11 +6,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-from jax.scipy.special import logsumexp, ndtr, ndtri
+from jax.scipy.special import ndtr, ndtri
 from numpyro.distributions import constraints
 
 from bayeshmm.data import Table
-from bayeshmm.kernels.trellis import safe_log
+from bayeshmm.kernels.logspace import normalise
+from bayeshmm.kernels.trellis import largest, safe_log
 from bayeshmm.model.conjugate import Conjugate
 from bayeshmm.model.emissions.family import Columns, Family, Observed, scales_of
 from bayeshmm.model.emissions.gaussian import WIDTH, Gaussian, NormalInverseGamma, scale_prior
@@ -77,7 +78,7 @@ class GaussianMixture(Family):
         return max([np.shape(value)[2] for value in values.values() if np.ndim(value) > 2] + [1])
 
     def log_density(self, values: Values, observed: Observed) -> Array:
-        total = logsumexp(self._log_joint(values, observed), -1)
+        total = normalise(self._log_joint(values, observed))[1]
         return jnp.where(self._columns(observed["seen"]).any(-1)[:, None], total, 0)
 
     def cdf(self, y: Array, loc: Array, scale: Array, probs: Array) -> Array:
@@ -131,11 +132,11 @@ class GaussianMixture(Family):
             share = jax.lax.cond(
                 (pair == pair[:, :, :1]).all() & ~(values["probs"] == 0).any(),
                 lambda: self._bands(deviation[:, :, 0], seen[:, :, 0], states),
-                lambda: jax.nn.softmax(log_joint),
+                lambda: normalise(log_joint)[0],
             )
         weight = share[..., None] * seen
         sums = (weight, weight * deviation, weight * deviation**2)
-        normal, probs = states.total((tuple(map(self._as_given, sums)), weight.max(-1)))
+        normal, probs = states.total((tuple(map(self._as_given, sums)), largest(weight)))
         return {"normal": normal, "probs": probs}
 
     def relative_spread(self, values: Values, observed: Observed) -> np.ndarray | None:

@@ -7,12 +7,12 @@ import numpy as np
 import numpyro.distributions as dist
 from jax.scipy.special import gammaincc
 from numpyro.distributions import constraints
-from scipy.special import gammaln
 
 from bayeshmm.data import Table
 from bayeshmm.kernels.trellis import safe_log
 from bayeshmm.model.conjugate import Gamma
 from bayeshmm.model.emissions.family import Columns, Family, Observed
+from bayeshmm.model.emissions.special import log_factorial
 from bayeshmm.model.parameter import Slot
 from bayeshmm.model.pytree import Array, Values
 from bayeshmm.model.states import States
@@ -65,7 +65,7 @@ class Poisson(RateFamily):
 
     def read(self, table: Table, columns: Columns) -> Observed:
         observed = super().read(table, columns)
-        return observed | {"log_factorial": gammaln(observed["y"] + 1)}
+        return observed | {"log_factorial": log_factorial(observed["y"])}
 
     def log_density(self, values: Values, observed: Observed) -> Array:
         # The factorials cost more than all the rest, so `read` has them ready.

@@ -29,15 +29,21 @@ def scale_of(y: np.ndarray) -> Scale:
     """
     stride = 1 + len(y) // _SAMPLE
     sample, changes = np.sort(y[::stride]), abs(y[1::stride] - y[:-1:stride])
-    centre = float(np.median(sample))
+    twentieths = _quantiles(sample, np.arange(21) / 20)
+    centre = float(twentieths[10])
     if y.min() == y.max():
         return Scale(centre, abs(centre) or 1.0, abs(centre) or 1.0)
     spread = float(np.std(y))
     guesses = [spread]
-    if (changes > 0).any():
-        guesses.append(np.median(changes[changes > 0]) / (_MEDIAN_DEVIATION * np.sqrt(2)))
-    bands = np.diff(np.quantile(sample, np.linspace(0, 1, 21)))
-    if np.median(bands) > 0:
+    if changes.any():
+        change = _quantiles(np.sort(changes[changes > 0]), 0.5)
+        guesses.append(change / (_MEDIAN_DEVIATION * np.sqrt(2)))
+    if band := _quantiles(np.sort(np.diff(twentieths)), 0.5):
         # For one normal distribution the median band is about a fifth of its standard deviation.
-        guesses.append(10 * np.median(bands))
+        guesses.append(10 * band)
     return Scale(centre, spread, float(min(guesses)))
+
+
+def _quantiles(ordered: np.ndarray, shares: Array) -> Array:
+    """`np.quantile` of sorted values, in a tenth of its time."""
+    return np.interp(shares * (len(ordered) - 1), np.arange(len(ordered)), ordered)
