@@ -223,9 +223,9 @@ def test_foreign_and_newer_files(posterior, tmp_path, monkeypatch):
     with pytest.raises(ValueError, match="not a fit saved by bayeshmm"):
         bh.load(path)
     with monkeypatch.context() as patch:
-        patch.setattr(container, "VERSION", 2)
+        patch.setattr(container, "VERSION", 99)
         posterior.save(path)
-    with pytest.raises(ValueError, match=r"version 2.*Upgrade"):
+    with pytest.raises(ValueError, match=r"version 99.*Upgrade"):
         bh.load(path)
 
 
@@ -327,29 +327,29 @@ def fingerprint(fit):
     if isinstance(fit, bh.Posterior | bh.Estimate):
         sums |= {"score": fit.score(), "summary": fit.summary().iloc[:, :2].to_numpy().sum()}
         found["last row"] = str(fit.smooth().index[-1])
+    if "y_coef_spread" in fit.draws:
+        sums["new group"] = fit.score(pd.DataFrame({"x": [49.0, 51], "y": [0, 1], "who": "new"}))
     return found, sums
 
 
-@pytest.mark.parametrize("name", ["posterior", "estimate", "families", "covariates", "pooled"])
-def test_files_of_format_1_still_open(name):
-    path = ROOT / "tests" / "saved" / f"1_{name}.nc"
+SAVED = ROOT / "tests" / "saved"
+
+
+@pytest.mark.parametrize("path", sorted(SAVED.glob("*.nc")), ids=lambda path: path.stem)
+def test_files_of_every_format_still_open(path):
     found, sums = fingerprint(bh.load(path))
     expected, expected_sums = json.loads(path.with_suffix(".json").read_text())
     assert found == expected and sums == pytest.approx(expected_sums, rel=1e-7)
 
 
 if __name__ == "__main__":
-    data, (covariates, pooled, _) = covariate_models()
-    emissions, frame = everything()
-    fits = {
-        "posterior": MODEL.fit_bayes(Y, sampler="gibbs", num_chains=2, num_samples=400),
-        "estimate": MODEL.fit_ml(Y),
-        "families": unfitted(bh.HMM(2, emissions), frame[:40]),
-        "covariates": unfitted(covariates, data),
-        "pooled": unfitted(pooled, data),
-    }
+    # A new version needs files only of what it changes.
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": rng.normal(50, 1, 30), "y": Y[:30].to_numpy(), "who": [*"pqr"] * 10})
+    model = bh.HMM(2, {"y": bh.Regression(["x"], coef=bh.Pooled("who"))})
+    fits = {"regression": unfitted(model, bh.Data(frame, sequence="who"))}
     for name, fit in fits.items():
-        path = ROOT / "tests" / "saved" / f"{container.VERSION}_{name}.nc"
+        path = SAVED / f"{container.VERSION}_{name}.nc"
         if not path.exists():
             fit.save(path)
             path.with_suffix(".json").write_text(json.dumps(fingerprint(fit), indent=1) + "\n")

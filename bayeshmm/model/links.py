@@ -98,7 +98,7 @@ class Centring(Link):
         return self.basis.in_units(position, self.by_column)
 
     def __str__(self) -> str:
-        return "its own scale, at the terms' means"
+        return "its own scale" + ", at the terms' means" * bool(self.basis.centre.any())
 
 
 @pytree

@@ -196,6 +196,10 @@ class Regression(Family):
 
     def conjugate_prior(self, slots: dict[str, Slot], observed: Observed) -> Conjugate | None:
         coef, basis = slots["coef"], _basis(observed)
+        if coef.fixed is None:
+            own = slice(int(self.intercept), None)
+            terms = (observed["terms"] * basis.unit + basis.centre)[:, own]
+            centres_and_units(terms, _rows(observed["seen"]), self.terms[own], self.intercept)
         has_own_prior = any(slot.prior is not None for slot in slots.values())
         if "scale" not in slots or coef.shared or has_own_prior:
             return None
@@ -208,10 +212,6 @@ class Regression(Family):
     def with_spaces(self, parameters: list[Parameter], observed: Observed) -> list[Parameter]:
         """The coefficients move in the standard terms, which optimisers and NUTS find round."""
         (coef, *others), basis = parameters, _basis(observed)
-        if coef.space is not None:
-            rest = slice(int(self.intercept), None)
-            terms = (observed["terms"] * basis.unit + basis.centre)[:, rest]
-            centres_and_units(terms, _rows(observed["seen"]), self.terms[rest], self.intercept)
         if type(coef.space) is not Real:
             return parameters
         own = basis, self._sizes(observed).width, self.width > 1

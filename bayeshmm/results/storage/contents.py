@@ -12,6 +12,7 @@ from numpyro.distributions import Distribution
 from bayeshmm.data import Table
 from bayeshmm.inference.convergence import Mixing
 from bayeshmm.model.joint import Joint
+from bayeshmm.model.links import Centring
 from bayeshmm.model.parameter import Parameter
 from bayeshmm.model.part import Part
 from bayeshmm.model.precision import double
@@ -66,6 +67,8 @@ def restore(groups: dict[str, "xr.Dataset"], classes: dict[Name, type]) -> Any:
     model, parameters, record = saved["model"], saved["parameters"], saved["record"]
     draws = {name: groups[p["place"][0]][p["place"][1]].values for name, p in parameters.items()}
 
+    if table is not None and len(table.columns) == 1 < len(model.families) and not table.named:
+        table = _one_column_for_all(table, list(model.families))
     known = _known(draws, parameters) if table is None else None
     joint = model.bind(table, known, priors=record.get("method") != "ml")
     if {p.name: dict(p.axes) for p in joint.parameters} != {
@@ -86,6 +89,12 @@ def restore(groups: dict[str, "xr.Dataset"], classes: dict[Name, type]) -> Any:
         by_name = record["mixing"].items()
         record["mixing"] = Mixing(**{key: joint.pack(x)[joint.varies] for key, x in by_name})
     return reader.kind(*saved["class"])(model, joint, packed, table, **record)
+
+
+def _one_column_for_all(table: Table, channels: list) -> Table:
+    """In format 1, several keyed channels may all have read one unnamed column."""
+    (values,) = table.columns.values()
+    return replace(table, columns=dict.fromkeys(channels, values), named=True)
 
 
 def _known(draws: dict[str, np.ndarray], parameters: dict[str, Any]) -> dict[str, Any]:
@@ -116,6 +125,8 @@ def _priors(parameter: Parameter) -> dict[str, Any]:
     """A parameter's NumPyro priors, and the hyperparameters of one that has its own density."""
     fields = fields_of(parameter)
     del fields["start"]
+    if isinstance(link := fields.get("link"), Centring):
+        fields["origin"] = link.basis.centre
     return {key: x for key, x in fields.items() if isinstance(x, Stored | np.ndarray | float)}
 
 
@@ -126,6 +137,10 @@ def _with_priors(joint: Joint, saved: dict[str, Any]) -> Joint:
         changes: dict = {"prior": None}
         for key, x in saved["parameters"][p.name]["priors"].items():
             changes[key] = Stored.of(x) if isinstance(x, Distribution) else x
+        if isinstance(link := getattr(p, "link", None), Centring):
+            # Format 1 has no origin, and its effects act where all terms are zero.
+            origin = changes.pop("origin", np.zeros_like(link.basis.centre))
+            changes["link"] = replace(link, basis=replace(link.basis, centre=origin))
         return replace(p, **changes)
 
     parts: list = [
