@@ -12,6 +12,8 @@ import bayeshmm as bh
 from benchmarks import peers, problems
 from benchmarks.harness import duration, installed, race, require, timed
 
+SHAPES = [(3, 100_000), (2, 1_000_000), (5, 650_000), (7, 300_000), (16, 100_000), (64, 100_000)]
+
 
 def dynamax_queries() -> dict:
     if not installed("dynamax"):
@@ -35,7 +37,7 @@ def dynamax_queries() -> dict:
 
 def queries() -> Iterator[dict]:
     dynamax = dynamax_queries()
-    for size, steps in [(3, 100_000), (2, 1_000_000), (7, 300_000), (16, 100_000), (64, 100_000)]:
+    for size, steps in SHAPES:
         y, _, params = problems.gaussians(size, steps)
         fit, peer = (
             bh.HMM(size, bh.Gaussian()).with_params(**params),

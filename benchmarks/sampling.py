@@ -17,7 +17,13 @@ from benchmarks import peers, problems
 from benchmarks.harness import Timed, duration, installed, once, require, timed, verdict
 
 # States, steps, the gap between means in standard deviations, the chance of staying, the target.
-CASES = [(3, 10_000, 2.5, 0.95, 30), (3, 5000, 1.3, 0.9, 20), (8, 10_000, 2.5, 0.95, 30)]
+CASES = [
+    (3, 10_000, 2.5, 0.95, 30),
+    (3, 5000, 1.3, 0.9, 20),
+    (8, 10_000, 2.5, 0.95, 30),
+    (2, 400, 2.0, 0.9, None),
+    (5, 2500, 3.0, 0.8, None),
+]
 
 
 def smallest_ess(draws: Any) -> float:
@@ -99,6 +105,8 @@ def sweeps() -> Iterator[dict]:
         model = bh.HMM(size, bh.Categorical(), transitions=bh.Transitions(1))
         ours = timed(lambda: model.fit_bayes(y, sampler="gibbs", num_warmup=100))
         count = 4 * (100 + 1000 * ours.result.thin)
+        # One draw leaves the search for start values, which the peer is spared.
+        search = timed(lambda: model.fit_bayes(y, sampler="gibbs", num_warmup=0, num_samples=1), 0)
         start = hmm.HiddenMarkovModel(problems.sticky(size, 0.95), probs)
         start = hmm.MaximumLikelihoodHMM(start, 1, reversible=False, maxit=1).fit_fetch([y])
         peer = hmm.BayesianHMM(start, n_samples=300, reversible=False, stride=1)
@@ -111,10 +119,12 @@ def sweeps() -> Iterator[dict]:
             ),
             work,
         )
-        cost, peer_cost = ours.later * min(num_cores(), 4) / count / steps, seconds / 300 / steps
+        share, peer_cost = min(num_cores(), 4) / count / steps, seconds / 300 / steps
+        cost, alone = ours.later * share, (ours.later - search.later) * share
         yield {
             "Work": work,
             "Later calls": duration(ours.later),
             "A step on a core": f"{cost * 1e9:.0f} ns",
+            "Sweeps alone": f"{alone * 1e9:.0f} ns, {peer_cost / alone:.1f}x",
             "deeptime": f"{peer_cost * 1e9:.0f} ns",
         } | verdict(peer_cost / cost, 2)

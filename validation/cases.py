@@ -10,6 +10,7 @@ _REGRESSION = Linear("regression", 1, on_x=True, lagged=True)
 _VAR = Linear("var", 2, lagged=True)
 # In short sequences the first states say much about the transitions.
 _SHORT = (4,) * 32
+_LONG = (1500, 600, 1)  # long enough for lanes
 _GROUPED = (50, 30, 20, 6, 14, 10)
 
 CASES = {
@@ -34,6 +35,7 @@ CASES = {
             Chain(),
         ),
         Case("gibbs-regression", "gibbs", (_REGRESSION, _VAR), Chain()),
+        Case("gibbs-long", "gibbs", (c.GAUSSIAN, c.BERNOULLI), Chain(3), lengths=_LONG),
         Case(
             "nuts-stationary",
             "nuts",
@@ -60,5 +62,6 @@ CASES = {
             Chain(pooled=True),
             lengths=_GROUPED,
         ),
+        Case("nuts-long", "nuts", (c.STUDENT,), Chain(on_x=True), lengths=_LONG),
     )
 }
