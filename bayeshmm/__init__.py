@@ -1,5 +1,12 @@
 """Fast, exact Bayesian hidden Markov models, with ML and MAP beside them."""
 
+import warnings
+
+with warnings.catch_warnings():
+    # NumPyro imports tqdm.auto, which asks a notebook for ipywidgets. Our bars need none.
+    warnings.filterwarnings("ignore", "IProgress not found")
+    import tqdm.auto  # noqa: F401
+
 from bayeshmm import kernels
 from bayeshmm.comparison import Comparison
 from bayeshmm.data import Data

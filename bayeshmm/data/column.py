@@ -178,7 +178,8 @@ def _not_a_number(value: Any) -> str:
     if isinstance(value, (str, bytes)):
         return (
             f"the text {show(value)}. Convert numbers held as text with pd.to_numeric (or read "
-            "the file with decimal=',' if it has decimal commas), and use NaN for a missing value."
+            "the file with decimal=',' if it has decimal commas), and use NaN for a missing value. "
+            "For labels, use Categorical()."
         )
     if isinstance(value, (complex, np.complexfloating)):
         return f"the complex value {show(value)}. Give its real and imaginary parts a column each."

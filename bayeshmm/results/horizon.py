@@ -1,5 +1,6 @@
 """The steps that a forecast simulates: the end of each sequence, and the future after it."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bayeshmm.data import Data, Table, as_table, column, grid
+from bayeshmm.data.read import is_scalar
 from bayeshmm.results.base import Fitted
 from bayeshmm.results.columns import groups_by_sequence, input_columns, lags_of
 
@@ -71,6 +73,8 @@ def _future_inputs(fit: Fitted, past: Table, steps: int, covariates: Any) -> dic
         return coming
     if not needed:
         raise ValueError("The model reads no covariates, so leave out covariates=.")
+    if isinstance(covariates, Mapping):
+        covariates = {name: [x] * steps if is_scalar(x) else x for name, x in covariates.items()}
     table = as_table(covariates)
     if len(table.names) == 1 and past.sequence_column in table.columns:
         table = as_table(Data(table.columns, sequence=past.sequence_column))

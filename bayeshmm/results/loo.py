@@ -9,6 +9,7 @@ import pandas as pd
 from scipy.special import logsumexp
 
 from bayeshmm.data import Table
+from bayeshmm.data.column import show
 from bayeshmm.inference.queries import Answer
 from bayeshmm.kernels import exact, logspace
 from bayeshmm.model.batch import Batch
@@ -56,7 +57,7 @@ class Loo:
             return []
         return [
             f"LOO is unreliable for {bad.sum():,} of {len(bad):,} {self.by}s (Pareto k above "
-            f"{self.good_k:.2f}; the first is {self.pareto_k.index[bad].tolist()[0]}): each sways "
+            f"{self.good_k:.2f}; the first is {show(self.pareto_k.index[bad][0])}): each sways "
             "the fit too much, so the score is likely too high. Score held-out data instead."
         ]
 

@@ -113,10 +113,11 @@ def _sweep(fit: Any, covariate: Any, at: Mapping | None) -> tuple[Any, Any]:
     covariate = open_[0] if covariate is None else covariate
     if covariate in at:
         return covariate, np.ravel(at[covariate])
+    design = fit.joint.transitions.design
+    if levels := design.levels[design.columns.index(covariate)]:
+        return covariate, np.array(levels, object)
     if fit.table is None:
         raise ValueError(f"With no data to give its range, pass at={{{covariate!r}: values}}.")
-    if not fit.table.is_numeric(covariate):
-        return covariate, np.array(fit.table.levels(covariate), object)
     seen = fit.table.numbers(covariate)
     return covariate, np.linspace(np.nanmin(seen), np.nanmax(seen), _POINTS)
 
