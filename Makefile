@@ -7,9 +7,10 @@ BIN := $(VENV)/bin
 demo: $(VENV)/.examples
 	$(BIN)/python models/gdp_volatility.py
 
-# The test processes share what they compile, which is most of their work.
+# Compiling is most of the tests' work, so they share what they compile, and optimise it less.
 test: export JAX_COMPILATION_CACHE_DIR ?= $(abspath $(VENV))/jax-cache
-test: export JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS ?= 0.1
+test: export JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS ?= 0
+test: export XLA_FLAGS ?= --xla_backend_optimization_level=1
 test: export OPENBLAS_NUM_THREADS ?= 1
 test: $(VENV)/.dev
 	$(BIN)/python -m pytest -n 2 --dist loadfile

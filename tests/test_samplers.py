@@ -150,7 +150,9 @@ def test_the_prior_predictive_follows_the_priors():
     assert stats.kstest(draws["rate"].values.ravel(), cut.cdf).pvalue > 1e-3
     assert stats.kstest(draws["transition"][0, :, 0, 0], stats.beta(2, 2).cdf).pvalue > 1e-3
     predictive = Predictive(model.numpyro_model(counts), num_samples=2000, parallel=True)
-    simulated = predictive(jax.random.key(0), observed=False)
+    simulated = jax.device_get(
+        jax.jit(lambda key: predictive(key, observed=False))(jax.random.key(0))
+    )
     assert (np.diff(simulated["state"]) >= 0).all()
     assert abs(simulated["state"][:, 1].mean() - 0.5) < 4 * 0.5 / np.sqrt(2000)
     error = np.sqrt((cut.mean() + cut.var()) / 2000)
