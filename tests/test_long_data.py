@@ -77,15 +77,15 @@ def test_lanes_equal_one_loop_however_slowly_the_filter_forgets(kind):
     assert_allclose(ours[3], pairs if kind == "varying" else pairs.sum(0), rtol=1e-9, atol=1e-9)
     assert_array_equal(ours[4], best)
     assert_array_equal(ours[5], ours[6])
-    assert ours[7] == (kind != "extreme") or kind == "one way"
+    if kind != "one way":
+        assert ours[7] == (kind != "extreme"), "only underflow may call for the slow pass in logs"
 
 
 @pytest.fixture
 def cuts(monkeypatch):
     """Makes windows short, and lists the margin of each cut."""
     margins, cut = [], windows.Windows._cut
-    monkeypatch.setattr(windows, "_FEWEST_CELLS", 0)
-    monkeypatch.setattr(windows, "_MOST_CELLS", 0)
+    monkeypatch.setattr(windows, "_CELLS", 0)
     monkeypatch.setattr(windows.Windows, "_cut", lambda *xs: margins.append(xs[1]) or cut(*xs))
     return margins
 

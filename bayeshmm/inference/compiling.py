@@ -1,4 +1,4 @@
-"""`jax.jit` for the functions that pass over all the data."""
+"""How the functions that pass over all the data are compiled, and where their memory comes from."""
 
 from functools import partial
 

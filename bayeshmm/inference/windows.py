@@ -22,10 +22,9 @@ from bayeshmm.kernels.trellis import Trellis
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.pytree import Array
 
-# In steps times states: the least data that are worth cutting, and the most in a window.
-_FEWEST_CELLS = _MOST_CELLS = 2**18
+_CELLS = 2**18  # steps times states: the least that are worth cutting, and the most in a window
 _ALIGNED = 64  # JAX copies an array that begins off a line of this many bytes
-_MARGIN = 2**7
+_MARGIN = 128
 _ROUNDING = 1e-12
 
 
@@ -54,10 +53,10 @@ class Windows:
     def __init__(self, batch: Batch, num_states: int) -> None:
         self._batch, self._steps = batch, len(batch.first)
         cells = self._steps * num_states
-        count = 2 * math.ceil(self._steps / max(_MOST_CELLS // num_states, 32 * _MARGIN) / 2)
+        count = 2 * math.ceil(self._steps / max(_CELLS // num_states, 32 * _MARGIN) / 2)
         # An odd multiple keeps arrays aligned, and their rows off one another's cache lines.
         self._length = _ALIGNED * (math.ceil((self._steps / count + 2 * _MARGIN) / _ALIGNED) | 1)
-        suits = batch.forgets and cells >= _FEWEST_CELLS and self._length > 16 * _MARGIN
+        suits = batch.forgets and cells >= _CELLS and self._length > 16 * _MARGIN
         self._margins = [_MARGIN, self._length // 4 // _ALIGNED * _ALIGNED] if suits else []
         self._windows: list[Window] = []
 
