@@ -82,7 +82,7 @@ class HMM(Specification):
         """Maximum likelihood, with no prior: by Baum-Welch, or else by gradient ascent.
 
         Args:
-            restarts: The number of starts. By default 12 to 30, or 1 with `init`.
+            restarts: The number of starts. By default 6 to 30, or 1 with `init`.
             init: Start values, or a fit to start from. The result keeps its labels.
             max_iter: The most iterations for one start.
             tol: A start has converged once further iterations gain less log-likelihood than this.

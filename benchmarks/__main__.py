@@ -18,6 +18,7 @@ SUITES = {
         sampling.sweeps,
         estimation.ml,
         estimation.regression,
+        estimation.mixture,
         variational.variational,
         queries.queries,
         queries.gradient,

@@ -1,13 +1,15 @@
 """ML from the same start to the same likelihood."""
 
+import warnings
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 import bayeshmm as bh
 from benchmarks import peers, problems
-from benchmarks.harness import once, race, require, timed
+from benchmarks.harness import installed, once, race, require, timed
 
 
 def ml() -> Iterator[dict]:
@@ -34,7 +36,41 @@ def ml() -> Iterator[dict]:
 
         peer, seconds = once(fit) if len(y) > 1000 else timed(fit)[::2]
         require(abs(peer.monitor_.history[-1] - goal) < 0.1, work)
-        yield race(work, ours, {"hmmlearn": seconds}, target)
+        theirs = {"hmmlearn": seconds}
+        # dynamax takes sequences of one length, and its prior on variances tells in a small sample.
+        if installed("dynamax") and np.ptp(lengths) == 0 and len(y) >= 1000 * size:
+            other = timed(peers.dynamax_em(np.array(data), start, goal), 0)
+            require(abs(other.result - goal) < 0.1, work)
+            theirs["dynamax"] = other.later
+        yield race(work, ours, theirs, target)
+
+
+def mixture() -> Iterator[dict]:
+    from sklearn.mixture import GaussianMixture
+
+    for size, steps in [(3, 100_000), (5, 4000)]:
+        y, _, truth = problems.gaussians(size, steps)
+        start = {
+            "weights": truth["initial"],
+            "loc": truth["loc"] + 0.4,
+            "scale": np.full(size, 1.5),
+        }
+        ours = timed(lambda: bh.Mixture(size, bh.Gaussian()).fit_ml(y, init=start, tol=1e-3))
+        goal, work = ours.result.log_likelihood, f"A mixture, K={size}, {steps:,} points"
+        given = {"weights_init": start["weights"], "means_init": start["loc"][:, None]}
+        given |= {
+            "precisions_init": start["scale"][:, None] ** -2,
+            "init_params": "random_from_data",
+        }
+
+        def fit(tol: float, count: int) -> Any:
+            peer = GaussianMixture(size, covariance_type="diag", tol=tol, max_iter=count, **given)
+            with warnings.catch_warnings(action="ignore"):
+                return peer.fit(y[:, None])
+
+        reached = steps * np.array(fit(1e-5 / steps, 5000).lower_bounds_) > goal - 0.01
+        require(reached.any(), work)
+        yield race(work, ours, {"scikit-learn": once(lambda: fit(0, reached.argmax() + 1))[1]}, 2)
 
 
 def regression() -> Iterator[dict]:

@@ -128,3 +128,38 @@ def stop_at(peer: Any, goal: float) -> Any:
     peer.n_iter = 5000
     peer.monitor_ = Monitor(0, peer.n_iter, False)
     return peer
+
+
+def dynamax_em(y: np.ndarray, start: dict, goal: float) -> Callable[[], float]:
+    """A call that runs compiled EM on sequences (N, T) until it is within 0.01 of `goal`."""
+    from dynamax.hidden_markov_model import DiagonalGaussianHMM
+
+    flat = dict.fromkeys(
+        ["initial_probs_concentration", "transition_matrix_concentration"], 1 + 1e-9
+    )
+    flat |= {f"emission_prior_{name}": 1e-9 for name in ("mean_concentration", "shape", "scale")}
+    peer = DiagonalGaussianHMM(len(start["loc"]), 1, **flat)
+
+    @jax.enable_x64(True)
+    def fit() -> float:
+        params, data = first, jnp.asarray(y[..., None])
+        for _ in range(500):
+            params, log_likelihood = step(params, data)
+            if log_likelihood > goal - 0.01:
+                break
+        return float(log_likelihood)
+
+    @jax.jit
+    def step(params: Any, data: Any) -> tuple:
+        statistics, log_likelihoods = jax.vmap(lambda y: peer.e_step(params, y))(data)
+        state = peer.initialize_m_step_state(params, props)
+        return peer.m_step(params, props, statistics, state)[0], log_likelihoods.sum()
+
+    with jax.enable_x64(True):
+        first, props = peer.initialize(
+            initial_probs=start["initial"],
+            transition_matrix=start["transition"],
+            emission_means=start["loc"][:, None],
+            emission_scale_diags=start["scale"][:, None],
+        )
+    return fit
