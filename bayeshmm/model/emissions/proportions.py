@@ -11,7 +11,7 @@ from scipy.special import logit
 
 from bayeshmm.data import Table
 from bayeshmm.model.conjugate import TINY
-from bayeshmm.model.emissions.family import Columns, Family, Observed
+from bayeshmm.model.emissions.family import Columns, Family, Observed, scales_of
 from bayeshmm.model.emissions.scaling import scale_of
 from bayeshmm.model.pytree import Array, Values
 
@@ -61,7 +61,10 @@ class Beta(Family):
         # With one concentration fixed, the other cannot close in on a point.
         if not self.parameters.keys() <= values.keys():
             return None
-        return np.sqrt(1 / values["concentration1"] + 1 / values["concentration0"])
+        spread = np.sqrt(1 / values["concentration1"] + 1 / values["concentration0"])
+        # The log gammas cancel to noise, which stops a climb a thousand times short of the usual
+        # mark of a collapse.
+        return 1e-3 * spread / np.minimum(scales_of(observed | {"y": logit(observed["y"])}).within, 1)
 
     def advice(self, value: float) -> str:
         if value == 0:
