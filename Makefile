@@ -2,18 +2,21 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint benchmark calibrate
+.PHONY: demo test test-slow lint benchmark calibrate
 
 demo: $(VENV)/.examples
 	$(BIN)/python models/gdp_volatility.py
 
 # Compiling is most of the tests' work, so they share what they compile, and optimise it less.
-test: export JAX_COMPILATION_CACHE_DIR ?= $(abspath $(VENV))/jax-cache
-test: export JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS ?= 0
-test: export XLA_FLAGS ?= --xla_backend_optimization_level=1
-test: export OPENBLAS_NUM_THREADS ?= 1
+test test-slow: export JAX_COMPILATION_CACHE_DIR ?= $(abspath $(VENV))/jax-cache
+test test-slow: export JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS ?= 0
+test test-slow: export XLA_FLAGS ?= --xla_backend_optimization_level=1
+test test-slow: export OPENBLAS_NUM_THREADS ?= 1
 test: $(VENV)/.dev
-	$(BIN)/python -m pytest -n 2 --dist loadfile
+	$(BIN)/python -m pytest -n 2 --dist loadfile -m "not slow"
+
+test-slow: $(VENV)/.dev
+	$(BIN)/python -m pytest -n 2 --dist loadfile -m slow
 
 # The annotations follow those of the current NumPy and JAX, which need Python 3.12.
 lint: $(VENV)/.dev

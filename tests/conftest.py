@@ -1,3 +1,4 @@
+import gc
 import itertools
 import json
 import os
@@ -28,6 +29,9 @@ def reference():
 
 _MODULES = itertools.count(1)
 
+# Tracing makes many short-lived objects, and the default has the collector scan all the rest often.
+gc.set_threshold(50_000)
+
 
 @pytest.fixture(scope="module", autouse=True)
 def release_compiled_code():
@@ -35,3 +39,4 @@ def release_compiled_code():
     yield
     if next(_MODULES) % 4 == 0:
         jax.clear_caches()
+        gc.collect()

@@ -87,6 +87,7 @@ def model(y=None):
         numpyro.sample("y", bh.HiddenMarkov(INITIAL, MOVES, dist.Normal(loc, 1), 50), obs=y)
 
 
+@pytest.mark.slow
 def test_predictive_nuts_and_svi_agree_in_a_plate():
     key = jax.random.PRNGKey(0)
     y = Predictive(model, {"loc": LOC[None]})(key)["y"][0]

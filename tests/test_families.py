@@ -157,6 +157,7 @@ def test_queries_equal_enumeration(known):
 
 @pytest.mark.parametrize("method", ["ml", "map", "nuts"])
 @each_case
+@pytest.mark.slow
 def test_parameters_are_recovered(case, method, fits):
     fit = fits(case.conjugate, method)
     assert abs(errors(fit, case.truth)).max() < 4
@@ -165,6 +166,7 @@ def test_parameters_are_recovered(case, method, fits):
 
 
 @each_case
+@pytest.mark.slow
 def test_each_family_finds_its_states_alone(case):
     model = model_of([case], initial=CHAIN["initial"])
     fit = model.fit_ml(DATA)
@@ -183,6 +185,7 @@ def _forward(log_emission):
     return total
 
 
+@pytest.mark.slow
 def test_gibbs_and_nuts_agree(fits):
     gibbs, nuts = (fits(True, sampler).summary() for sampler in ("gibbs", "nuts"))
     error = np.sqrt(sum(s["sd"] ** 2 / s["ess_bulk"] for s in (gibbs, nuts)))
@@ -190,6 +193,7 @@ def test_gibbs_and_nuts_agree(fits):
     np.testing.assert_allclose(gibbs["sd"], nuts["sd"], rtol=0.15)
 
 
+@pytest.mark.slow
 def test_variational_bayes_agrees_with_gibbs_where_states_are_clear(fits):
     gibbs, vi = (fits(True, method).summary() for method in ("gibbs", "vi"))
     assert (abs(vi["mean"] - gibbs["mean"]) / gibbs["sd"]).max() < 0.3
@@ -199,6 +203,7 @@ def test_variational_bayes_agrees_with_gibbs_where_states_are_clear(fits):
 
 
 @pytest.mark.parametrize("method", ["ml", "map"])
+@pytest.mark.slow
 def test_em_ends_where_the_gradient_vanishes(method, fits):
     fit = fits(True, method)
     joint, batch = fit.joint.aimed(method), fit.prepare(None).batch
@@ -222,6 +227,7 @@ def test_a_value_outside_the_support_is_named(case):
         model_of([case]).fit_ml(bh.Data(frame, sequence="sequence"))
 
 
+@pytest.mark.slow
 def test_units_do_not_matter(fits):
     sized = {"heavy": ["loc", "scale"], "step": ["mean", "sd"], "wind": ["scale"]}
     sized |= {"rain": ["mean", "sd"]}
@@ -234,6 +240,7 @@ def test_units_do_not_matter(fits):
 
 
 @pytest.mark.parametrize("conjugate", [True, False])
+@pytest.mark.slow
 def test_a_saved_fit_is_the_same_fit(conjugate, fits, tmp_path):
     fit = fits(conjugate, "map")
     fit.save(tmp_path / "fit")

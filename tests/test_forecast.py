@@ -75,6 +75,7 @@ def test_posterior_forecast_averages_over_draws_for_each_sequence():
     np.testing.assert_allclose(result.states, expected, atol=1e-12)
 
 
+@pytest.mark.slow
 def test_intervals_cover_with_parameter_uncertainty_and_not_without():
     """Parameters come from the prior, so exact Bayesian intervals cover 90% of the time."""
     prior = bh.NormalInverseGamma(0.0, 0.1, 3.0, 2.0)

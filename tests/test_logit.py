@@ -207,6 +207,7 @@ def test_elk_by_maximum_likelihood(elk):
     assert model.fit_ml(data).log_likelihood >= -1887.4751
 
 
+@pytest.mark.slow
 def test_elk_by_default_bayes(elk):
     model, data, known, _ = elk
     post = model.fit_bayes(data)

@@ -39,6 +39,7 @@ def short():
     return MODEL.fit_bayes(data, num_chains=2), frame, leave, loc
 
 
+@pytest.mark.slow
 def test_thirty_groups_of_200_steps_sample_without_divergences():
     frame, leave, loc = groups_of(30, 200, 1)
     post = MODEL.fit_bayes(bh.Data(frame, sequence="id"))

@@ -140,6 +140,7 @@ def test_gibbs_draws_from_the_closed_form(width):
     np.testing.assert_allclose(model.fit_map(data).params["coef"][1].values.ravel(), mean.ravel())
 
 
+@pytest.mark.slow
 def test_gibbs_agrees_with_nuts_and_finds_the_truth(frame):
     gibbs, nuts = (SWITCHING.fit_bayes(frame, sampler=s).draws for s in ("gibbs", "nuts"))
     over = ("chain", "draw")

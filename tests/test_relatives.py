@@ -71,6 +71,7 @@ def test_the_past_says_nothing_about_the_next_state(mixture):
 
 
 @pytest.mark.parametrize("sampler", ["gibbs", "nuts"])
+@pytest.mark.slow
 def test_the_posterior_of_weights_meets_quadrature(points, sampler):
     y = points[0][:, 0]
     model = bh.Mixture(2, bh.Gaussian([0, 3], 1.2), weights=dist.Dirichlet(np.array([2.0, 5.0])))

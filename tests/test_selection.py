@@ -18,6 +18,7 @@ def counts(rates, steps=135, stay=0.85, seed=0):
 
 
 @pytest.mark.parametrize("rates", [[8], [3, 20], [2, 15, 45]])
+@pytest.mark.slow
 def test_finds_the_number_of_states(rates):
     sizes = list(range(1, len(rates) + 2))
     result = bh.select_states(POISSON, counts(rates), sizes, num_chains=2, num_samples=300)

@@ -64,7 +64,9 @@ class Beta(Family):
         spread = np.sqrt(1 / values["concentration1"] + 1 / values["concentration0"])
         # The log gammas cancel to noise, which stops a climb a thousand times short of the usual
         # mark of a collapse.
-        return 1e-3 * spread / np.minimum(scales_of(observed | {"y": logit(observed["y"])}).within, 1)
+        return (
+            1e-3 * spread / np.minimum(scales_of(observed | {"y": logit(observed["y"])}).within, 1)
+        )
 
     def advice(self, value: float) -> str:
         if value == 0:
