@@ -130,22 +130,29 @@ def stop_at(peer: Any, goal: float) -> Any:
     return peer
 
 
+def dynamax() -> Any:
+    """Its HMMs, without the global precision that it sets, which slows every float64 product."""
+    from dynamax import hidden_markov_model
+
+    jax.config.update("jax_default_matmul_precision", None)
+    return hidden_markov_model
+
+
 def dynamax_em(y: np.ndarray, start: dict, goal: float) -> Callable[[], float]:
     """A call that runs compiled EM on sequences (N, T) until it is within 0.01 of `goal`."""
-    from dynamax.hidden_markov_model import DiagonalGaussianHMM
-
     flat = dict.fromkeys(
         ["initial_probs_concentration", "transition_matrix_concentration"], 1 + 1e-9
     )
-    flat |= {f"emission_prior_{name}": 1e-9 for name in ("mean_concentration", "shape", "scale")}
-    peer = DiagonalGaussianHMM(len(start["loc"]), 1, **flat)
+    flat |= {
+        f"emission_prior_{name}": 1e-9 for name in ("mean_concentration", "concentration", "scale")
+    }
 
     @jax.enable_x64(True)
     def fit() -> float:
         params, data = first, jnp.asarray(y[..., None])
         for _ in range(500):
             params, log_likelihood = step(params, data)
-            if log_likelihood > goal - 0.01:
+            if not log_likelihood < goal - 0.01:
                 break
         return float(log_likelihood)
 
@@ -156,6 +163,7 @@ def dynamax_em(y: np.ndarray, start: dict, goal: float) -> Callable[[], float]:
         return peer.m_step(params, props, statistics, state)[0], log_likelihoods.sum()
 
     with jax.enable_x64(True):
+        peer = dynamax().DiagonalGaussianHMM(len(start["loc"]), 1, **flat)
         first, props = peer.initialize(
             initial_probs=start["initial"],
             transition_matrix=start["transition"],

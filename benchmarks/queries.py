@@ -18,7 +18,7 @@ SHAPES = [(3, 100_000), (2, 1_000_000), (5, 650_000), (7, 300_000), (16, 100_000
 def dynamax_queries() -> dict:
     if not installed("dynamax"):
         return {}
-    from dynamax import hidden_markov_model as hmm
+    hmm = peers.dynamax()
 
     def compiled(kernel: Any) -> Any:
         @jax.jit
@@ -64,7 +64,7 @@ def queries() -> Iterator[dict]:
 def gradient() -> Iterator[dict]:
     if not installed("dynamax"):
         return
-    from dynamax.hidden_markov_model import hmm_filter
+    hmm_filter = peers.dynamax().hmm_filter
 
     for size in (2, 3, 4, 8, 16):
         y, _, params = problems.gaussians(size, 10_000)

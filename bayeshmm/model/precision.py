@@ -15,7 +15,9 @@ def double(function: Callable[P, R]) -> Callable[P, R]:
 
     @functools.wraps(function)
     def in_double(*args: P.args, **kwargs: P.kwargs) -> R:
-        with jax.enable_x64(True):
+        # A global precision for matrix products, such as dynamax sets on import, gains nothing in
+        # float64 and makes a recursion over many states four times as slow.
+        with jax.enable_x64(True), jax.default_matmul_precision(None):
             return function(*args, **kwargs)
 
     return in_double
