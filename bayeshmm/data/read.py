@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -125,6 +125,11 @@ def _read_dict(values: Mapping) -> Rows:
 
 
 def _read_several(values: Sequence) -> Rows:
+    if _are_alike_arrays(values):
+        # One concatenation, as for frames.
+        lengths = _lengths([len(part) for part in values])
+        _check_size(int(lengths.sum()))
+        return replace(_read_one(np.concatenate(values)), lengths=lengths)
     if any(is_scalar(part) for part in values):
         raise ValueError(
             "The list mixes sequences and single values. Pass a flat list for one sequence, "
@@ -142,6 +147,14 @@ def _read_several(values: Sequence) -> Rows:
         _check_same_columns(first.columns, part.columns, i)
     columns = {name: join([part.columns[name] for part in parts]) for name in first.columns}
     return Rows(columns, first.named, _join_indexes([part.index for part in parts]), lengths)
+
+
+def _are_alike_arrays(values: Sequence) -> bool:
+    """Whether all are plain arrays of numbers with the same columns."""
+    if set(map(type, values)) != {np.ndarray}:
+        return False
+    kinds = {(part.ndim, part.shape[1:], part.dtype) for part in values}
+    return len(kinds) == 1 and values[0].ndim in (1, 2) and values[0].dtype.kind in "biuf"
 
 
 def _read_frames(frames: Sequence[pd.DataFrame]) -> Rows:

@@ -151,7 +151,9 @@ def draw(joint: Joint, factors: tuple, count: int, seed: int) -> np.ndarray:
     rng, (shapes, normals) = np.random.default_rng(seed_words(seed)), _noise(factors)
     shapes, size = np.asarray(shapes), (count, len(shapes))
     # A gamma of small shape underflows, so it is built from one of that shape plus 1.
-    log_gamma = np.log(rng.standard_gamma(shapes + 1, size)) - rng.exponential(1 / shapes, size)
+    small = shapes < 1
+    log_gamma = np.log(rng.standard_gamma(shapes + small, size))
+    log_gamma[:, small] -= rng.standard_exponential((count, small.sum())) / shapes[small]
     packed = _draws(joint, factors, log_gamma, rng.standard_normal((count, len(normals))))
     return joint.tidied(np.asarray(packed))
 

@@ -8,7 +8,7 @@ from bayeshmm.model.pytree import Array
 
 # The median of |x| for a standard normal x.
 _MEDIAN_DEVIATION = 0.6745
-_SAMPLE = 100_000
+_SAMPLE = 20_000
 
 
 class Scale(NamedTuple):
