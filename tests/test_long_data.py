@@ -144,7 +144,7 @@ def test_an_impossible_step_in_a_window_is_named(cuts):
     fit = bh.HMM(2, bh.Categorical(3)).with_params(
         initial=[1, 0], transition=[0.5, 0.5], probs=probs
     )
-    assert fit.score(y) == -np.inf
+    assert fit.score(y) == -np.inf and len(cuts) == 1
     with pytest.raises(ValueError, match="row 6543"):
         fit.decode(y)
     assert cuts

@@ -63,14 +63,17 @@ class Windows:
     def map(self, task: Callable[[Window], tuple[Any, Array]]) -> list | None:
         """Each window's result, or None if the data must be taken whole.
 
-        A task gives its result and its `seams`.
+        A task gives its result, whose single numbers are finite if the data are possible, and its
+        `seams`.
         """
         while self._margins:
             self._windows = self._windows or self._cut(self._margins[0])
             both = shared_out(lambda window: jax.tree.map(np.asarray, task(window)), self._windows)
-            sides = np.array([seams for _, seams in both])
-            if np.allclose(sides[:-1, 1], sides[1:, 0], 0, _ROUNDING):
-                return [result for result, _ in both]
+            results, sides = [result for result, _ in both], np.array([seams for _, seams in both])
+            # What a window cannot produce from any state, the whole cannot either.
+            possible = np.isfinite([x for x in jax.tree.leaves(results) if not x.ndim]).all()
+            if not possible or np.allclose(sides[:-1, 1], sides[1:, 0], 0, _ROUNDING):
+                return results
             self._margins, self._windows = self._margins[1:], []
         return None
 
