@@ -77,13 +77,13 @@ def by_windows(
             if rows.ndim:
                 room = np.empty((len(batch.first), *rows.shape[1:]), rows.dtype)
                 whole.setdefault(i, room)[window.place] = rows[window.begin : window.end]
-        return structure.unflatten([0 if x.ndim else x for x in leaves]), seams
+        return jax.tree.unflatten(structure, [0 if x.ndim else x for x in leaves]), seams
 
     each = Windows(batch, joint.num_states).map(task)
     if each is None:
         return over_draws(query, joint, batch, packed, None, seed)
     leaves, structure = jax.tree.flatten(summed(each))
-    answer = structure.unflatten([whole.get(i, x) for i, x in enumerate(leaves)])
+    answer = jax.tree.unflatten(structure, [whole.get(i, x) for i, x in enumerate(leaves)])
     return answer._replace(each=jax.tree.map(lambda x: x[None], answer.each))
 
 

@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import pairwise
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
@@ -79,11 +80,11 @@ class Windows:
 
     def _cut(self, margin: int) -> list[Window]:
         length, inner = self._length, self._length - 2 * margin
-        steps = np.count_nonzero(self._batch.real)
+        steps = int(np.count_nonzero(self._batch.real))
         windows = []
         for begin, end in pairwise([0, *range(inner + margin, steps, inner), steps]):
             offset = min(max(begin - margin, 0), self._steps - length)
-            batch = self._batch.rows(lambda x, offset=offset: x[offset : offset + length])
+            batch = self._batch.rows(itemgetter(slice(offset, offset + length)))
             real = np.zeros(length, bool)
             real[begin - offset : end - offset] = True
             windows.append(Window(replace(batch, real=real), begin - offset, end - offset, offset))

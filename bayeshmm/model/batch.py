@@ -80,8 +80,8 @@ class Batch:
 
     def rows(self, change: Callable[[Array], Array]) -> "Batch":
         """The batch with `change` applied to each array that has a row for each step."""
-        changed = map_rows(change, (self.inputs, self.first, self.real, self.known))
-        return Batch(*changed, self.penalty, self.forgets)
+        by_step = {name: getattr(self, name) for name in ("inputs", "first", "real", "known")}
+        return replace(self, **map_rows(change, by_step))
 
     def woven(self, num_states: int) -> "Batch":
         """Under `jit`: the steps in the order in which `kernels.lanes` takes them, if that pays."""
