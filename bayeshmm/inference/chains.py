@@ -15,7 +15,7 @@ from bayeshmm.model.joint import Joint
 from bayeshmm.model.pytree import Array
 
 BLOCK = 256  # the most draws that one compiled call returns
-_BLOCK_SECONDS = 0.2
+_BLOCK_SECONDS = 0.4  # each block allocates its memory anew, which tells on long data
 
 
 def seed_words(seed: int, *stream: int) -> np.ndarray:
