@@ -40,7 +40,8 @@ def installed(module: str) -> bool:
 
 def in_new_process(code: str) -> tuple[Any, float]:
     """The JSON on the last line that `code` prints, and the seconds that the process took."""
-    command = [sys.executable, "-c", code]
+    # Through a shell, since a direct child would report this process's peak memory as its own.
+    command = ["sh", "-c", '"$0" -c "$1"; exit $?', sys.executable, code]
     done, seconds = once(lambda: subprocess.run(command, cwd=ROOT, capture_output=True, check=True))
     return json.loads(done.stdout.splitlines()[-1]), seconds
 
