@@ -46,7 +46,7 @@ def ess_row(work: str, ours: Timed, theirs: dict, check: str, target: float | No
         "First call": duration(ours.first),
         "Later calls": duration(ours.later),
         "ESS/s": f"{rate:,.0f}",
-        "Peers' ESS/s": ", ".join(f"{name} {value:.3g}" for name, value in rates.items()),
+        "Peers' ESS/s": ", ".join(f"{name} {float(f'{x:.3g}'):,g}" for name, x in rates.items()),
     } | verdict(rate / max(rates.values()), target)
 
 
