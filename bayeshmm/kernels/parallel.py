@@ -27,7 +27,7 @@ def on_accelerator() -> bool:
 
 def suits(trellis: Trellis) -> bool:
     """Whether to work in parallel over time, which takes K times the arithmetic."""
-    steps, states = trellis.log_weight.shape[:2]
+    steps, states = trellis.log_weight.shape
     return on_accelerator() and trellis.first.ndim == 1 and steps * states**2 <= _MAX_ENTRIES
 
 
