@@ -5,10 +5,15 @@ from functools import partial
 import jax
 import numpy as np
 
-# On a CPU this pass hands sums to a library, which stores every broadcast that feeds them. That
-# makes the gradient of a likelihood up to five times as slow. XLA ignores a name it does not know.
+_OPTIONS = {
+    # On a CPU this pass hands sums to a library, which stores every broadcast that feeds them. That
+    # makes the gradient of a likelihood up to five times as slow. XLA ignores an unknown pass.
+    "xla_disable_hlo_passes": "dot-library-rewriter",
+    # XLA otherwise uses only half of an AVX-512 register.
+    "xla_cpu_prefer_vector_width": 512,
+}
 # Only the outermost jit may have options, so these functions cannot call one another.
-compiled = partial(jax.jit, compiler_options={"xla_disable_hlo_passes": "dot-library-rewriter"})
+compiled = partial(jax.jit, compiler_options=_OPTIONS)
 
 # Each call allocates its working memory anew. glibc gives a large block back to the system, and
 # faulting it in again costs more than the arithmetic, until it has seen a larger one freed.

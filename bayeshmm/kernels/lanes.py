@@ -9,7 +9,6 @@ trellis shows it by `first`, which is shaped (S, LANES). Every function here als
 """
 
 from collections.abc import Callable
-from functools import reduce
 from typing import Any
 
 import jax
@@ -21,7 +20,7 @@ from bayeshmm.kernels.loops import row, scan, with_row
 
 LANES = 32
 FEW_STATES = 12  # more states than this fill the registers by themselves
-_RUN_UP = 48
+_RUN_UP = 48, 256  # the fewest and the most steps; between them, a sixth of a stretch
 _FEWEST_STEPS = 2000
 
 
@@ -30,9 +29,14 @@ def suit(steps: int, states: int) -> bool:
     return steps >= _FEWEST_STEPS and steps % LANES == 0 and 1 < states <= FEW_STATES
 
 
+def abreast(x: Any) -> Any:
+    """Rows in order of time as (S, LANES, ...), which in NumPy is a view."""
+    return x.reshape(LANES, -1, *x.shape[1:]).swapaxes(0, 1)
+
+
 def weave(x: Array) -> Array:
     """Rows in order of time, woven."""
-    return x.reshape(LANES, -1, *x.shape[1:]).swapaxes(0, 1).reshape(x.shape)
+    return abreast(x).reshape(x.shape)
 
 
 def unweave(x: Array, first: Array) -> Array:
@@ -78,7 +82,13 @@ def entry(x: Array, state: Array) -> Array:
     """`x[state]`, for one state or for one in each lane."""
     if state.ndim == 0:
         return row(x, state)
-    return reduce(lambda chosen, k: jnp.where(state == k, x[k], chosen), range(1, len(x)), x[0])
+    # Each bit of the state halves the candidates.
+    left, bit = list(x), 1
+    while len(left) > 1:
+        is_odd, pairs = state & bit > 0, zip(left[::2], left[1::2], strict=False)
+        left = [jnp.where(is_odd, odd, even) for even, odd in pairs] + left[len(left) // 2 * 2 :]
+        bit *= 2
+    return left[0]
 
 
 def proportional(a: Array, b: Array) -> Array:
@@ -112,6 +122,7 @@ def recur(
         (_, total), ys = scan(lambda carry, t, x: step(carry, x), start, xs, reverse, lean)
         return total, ys
     length = len(first)
+    run_up = min(max(length // 6, _RUN_UP[0]), _RUN_UP[1])
     xs = jax.tree.map(lambda x: jnp.moveaxis(x, 0, -1).reshape(*x.shape[1:], length, LANES), xs)
 
     def rows(i: Any) -> Any:
@@ -124,14 +135,14 @@ def recur(
 
     def one_pass(state: tuple) -> tuple:
         number, _, starts, _, ys = state
-        begin = jnp.where(number == 0, jnp.int32(length - _RUN_UP), 0)
+        begin = jnp.where(number == 0, jnp.int32(length - run_up), 0)
         (ends, totals), ys = lax.fori_loop(begin, jnp.int32(length), advance, ((starts, total), ys))
         ends = jax.tree.map(lambda x: jnp.roll(x, -1 if reverse else 1, -1), ends)
         agree = same(jax.tree.leaves(ends)[0], jax.tree.leaves(starts)[0])
         agree |= jnp.arange(LANES) == (LANES - 1 if reverse else 0)
         return number + 1, (agree.all() & (number > 0)) | (number == LANES), ends, totals, ys
 
-    before = rows(length - _RUN_UP - 1)
+    before = rows(length - run_up - 1)
     starts = guess(before)
     like = jax.eval_shape(lambda: step((starts, total), before)[1])
     ys = jax.tree.map(lambda y: jnp.zeros((*y.shape[:-1], length, LANES), y.dtype), like)

@@ -63,10 +63,14 @@ class Expected(States):
     def total(self, terms: Any) -> Any:
         def total(term: Array) -> Array:
             weighted = (term.T * self.smoothed.T).T
-            if not on_accelerator():
-                # Adding slices first fuses all that makes the term into one vectorised pass.
-                weighted = sum(jnp.split(weighted, math.gcd(len(term), _SLICES)))
-            return (weighted if self.first is None else lanes.stored(weighted, self.first)).sum(0)
+            if on_accelerator():
+                return weighted.sum(0)
+            # Adding slices first fuses all that makes the term into one vectorised pass.
+            weighted = sum(jnp.split(weighted, math.gcd(len(term), _SLICES)))
+            if self.first is not None and self.first.ndim == 2:
+                return lanes.stored(weighted, self.first).sum(0)
+            # XLA sums a column at a time, and a product is vectorised along the rows.
+            return jnp.tensordot(jnp.ones(len(weighted)), weighted, 1)
 
         return jax.tree.map(total, terms)
 

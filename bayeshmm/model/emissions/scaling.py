@@ -36,7 +36,7 @@ def scale_of(y: np.ndarray) -> Scale:
     spread = float(np.std(y))
     guesses = [spread]
     if changes.any():
-        change = _quantiles(np.sort(changes[changes > 0]), 0.5)
+        change = np.median(changes[changes > 0], overwrite_input=True)
         guesses.append(change / (_MEDIAN_DEVIATION * np.sqrt(2)))
     if band := _quantiles(np.sort(np.diff(twentieths)), 0.5):
         # For one normal distribution the median band is about a fifth of its standard deviation.
