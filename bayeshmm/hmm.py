@@ -172,7 +172,7 @@ class HMM(Specification):
         Other arguments are as for `fit_ml`, with the ELBO for the log-likelihood.
         """
         table = as_table(data)
-        with Workers(progress, executor) as workers:
+        with Workers(progress, executor, table.num_steps * len(self.states)) as workers:
             joint, best = variational.approximate(
                 self,
                 table,
@@ -233,7 +233,7 @@ class HMM(Specification):
         executor: Executor | None,
     ) -> Estimate:
         table = as_table(data)
-        with Workers(progress, executor) as workers:
+        with Workers(progress, executor, table.num_steps * len(self.states)) as workers:
             joint, best, labelled = estimators.estimate(
                 self,
                 table,

@@ -20,7 +20,7 @@ from series import gaussian_series
 from test_saving import covariate_models, everything, unfitted
 
 import bayeshmm as bh
-from bayeshmm.inference import queries, workers
+from bayeshmm.inference import workers
 
 MODEL = bh.HMM(2, bh.Gaussian())
 Y, _ = gaussian_series()
@@ -67,7 +67,7 @@ def test_ctrl_c_stops_a_query(posterior):
 def test_a_query_at_one_draw_is_the_same_on_another_thread(monkeypatch):
     fit = MODEL.fit_ml(Y)
     smoothed = fit.smooth()
-    monkeypatch.setattr(queries, "_WORTH_A_THREAD", 0)
+    monkeypatch.setattr(workers, "_WORTH_A_THREAD", 0)
     assert_array_equal(fit.smooth(), smoothed)
 
 

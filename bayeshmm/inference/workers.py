@@ -1,11 +1,13 @@
 """Running independent tasks side by side, with a progress bar and a prompt Ctrl-C."""
 
+import math
 import os
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
+from functools import partial
 from typing import Any, Self, TypeVar
 
 import jax
@@ -17,6 +19,8 @@ Tick = Callable[[float], None]
 T = TypeVar("T")
 
 _QUIET_SECONDS = 1.5
+# Compiled code is deaf to Ctrl-C, so from this many cells on even a lone task gets a thread.
+_WORTH_A_THREAD = 1_000_000
 
 
 def no_tick(amount: float) -> None:
@@ -33,10 +37,14 @@ _HELPERS = ThreadPoolExecutor(num_cores())  # its threads start when first neede
 class Workers:
     """Threads over compiled functions, which release the interpreter lock, or a user's executor.
 
-    Tasks for an executor must be picklable, and hold NumPy arrays only.
+    Tasks for an executor must be picklable, and hold NumPy arrays only. `cells` are the steps
+    times states that a compiled call passes over, if it passes once.
     """
 
-    def __init__(self, progress: bool = True, executor: Executor | None = None) -> None:
+    def __init__(
+        self, progress: bool = True, executor: Executor | None = None, cells: float = math.inf
+    ) -> None:
+        self._is_brief = executor is None and cells < _WORTH_A_THREAD
         self._executor = None if executor is None else _usable(executor)
         self._shown = progress and _is_watched(sys.stderr)
         self._began = time.monotonic()
@@ -61,16 +69,22 @@ class Workers:
         done = [0.0] * len(items)
         device = jax.config.jax_default_device  # a setting of this thread
 
-        def submit(i: int) -> Future:
-            def tick(amount: float) -> None:
-                done[i] = min(done[i] + amount / work, 1)
-                if self._stopped.is_set():
-                    raise CancelledError
+        is_inline = self._is_brief and len(items) == 1
 
+        def tick(i: int, amount: float) -> None:
+            done[i] = min(done[i] + amount / work, 1)
+            if self._stopped.is_set():
+                raise CancelledError
+            if is_inline:
+                self._show(label, done[i])
+
+        def submit(i: int) -> Future:
             if self._executor is None:
-                return self._threads.submit(_run, task, items[i], tick, device)
+                return self._threads.submit(_run, task, items[i], partial(tick, i), device)
             return self._executor.submit(_run, task, items[i], no_tick, None)
 
+        if is_inline:
+            return [_run(task, items[0], partial(tick, 0), device)]
         futures = [submit(i) for i in range(len(items))]
         try:
             for i, future in enumerate(futures):
@@ -90,9 +104,9 @@ class Workers:
             from tqdm import tqdm
 
             layout = "{desc:<22} {percentage:3.0f}%|{bar}| {elapsed}"
-            self._bar = tqdm(total=1, desc=label, bar_format=layout, leave=False)
-        self._bar.n = fraction
-        self._bar.set_description_str(label)
+            self._bar = tqdm(total=1, desc=label, bar_format=layout, leave=False, miniters=0)
+        self._bar.set_description_str(label, refresh=False)
+        self._bar.update(fraction - self._bar.n)
 
 
 def shared_out(task: Callable[[Any], T], items: Sequence) -> list[T]:
