@@ -8,10 +8,11 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from numpyro.infer import Predictive
 from numpyro.infer.util import log_density
-from scipy import stats
+from scipy import signal, stats
 from series import gaussian_series, markov_path, sticky
 
 import bayeshmm as bh
+from bayeshmm.inference.convergence import autocorrelation_time
 from bayeshmm.inference.overrelaxation import CORRELATION, overrelaxed
 from bayeshmm.inference.splitmix import SPLITMIX
 from bayeshmm.model.conjugate import Dirichlet, Gamma
@@ -183,3 +184,12 @@ def test_overrelaxation_keeps_the_distribution(correlation):
         assert stats.kstest(probs["probs"][:, k], share.cdf).pvalue > 1e-3
     memory = np.corrcoef(exact[:, -1], rates["rate"][:, -1])[0, 1]
     assert memory == pytest.approx(0.9 * correlation, abs=0.03)
+
+
+@pytest.mark.parametrize("memory", [0, 0.5, 0.9])
+def test_the_autocorrelation_time_of_an_autoregression(memory):
+    noise = np.random.default_rng(0).normal(size=(4, 5000, 2))
+    slow = signal.lfilter([1], [1, -memory], noise[..., 0])
+    # Chains that sit apart, a faster quantity and a constant one must not count.
+    draws = np.stack([slow + 50 * np.arange(4)[:, None], noise[..., 1], 0 * slow], -1)
+    assert autocorrelation_time(draws) == pytest.approx((1 + memory) / (1 - memory), rel=0.2)

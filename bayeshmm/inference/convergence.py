@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpyro.diagnostics import effective_sample_size
 
 MAX_R_HAT = 1.01
 MIN_ESS = 400
@@ -34,11 +35,7 @@ def mixing(draws: np.ndarray) -> Mixing:
 
 
 def autocorrelation_time(draws: np.ndarray) -> float:
-    """A quick estimate, for the slowest quantity, from short chains (chain, draw, quantity)."""
-    centred = draws - draws.mean(1, keepdims=True)
-    variance = np.maximum((centred**2).mean((0, 1)), 1e-300)
-    lagged = [(centred[:, lag:] * centred[:, :-lag]).mean((0, 1)) / variance for lag in (1, 2)]
-    # A slow part hides behind a fast one at lag 1, and shows in the decay from there to lag 2.
-    first = np.clip(lagged[0], 1e-3, 0.995)
-    decay = np.where(first > 0.4, np.clip(lagged[1] / first, 0, 0.99), first)
-    return float((1 + 2 * first / (1 - decay)).max())
+    """Of the slowest quantity, within chains (chain, draw, quantity). Short ones understate it."""
+    with np.errstate(all="ignore"):
+        ess = effective_sample_size(draws - draws.mean(1, keepdims=True))
+    return float(np.nanmax(draws.shape[0] * draws.shape[1] / ess, initial=1))

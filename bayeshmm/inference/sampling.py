@@ -26,6 +26,7 @@ from bayeshmm.model.precision import double
 
 SAMPLERS = ("auto", "nuts", "gibbs")
 _GIBBS_WARMUP = 100
+_FORGETTINGS = 20  # Gibbs warms up for at least this many autocorrelation times
 _TARGETS = (0.8, 0.95, 0.99)  # acceptance rates for NUTS, each tried if the last diverged
 # One leapfrog step costs about this many Gibbs sweeps.
 _LEAPFROG = 1.5
@@ -93,9 +94,6 @@ class Sampling:
             return run
         most = self._affordable(1)
         thin = int(min(np.ceil(slowness / 6), most))
-        if self.num_warmup is None and slowness > 4:
-            extra = min(int(25 * slowness), 250 * most) - _GIBBS_WARMUP
-            chains, _ = kernel.run(self.workers, chains, max(extra, 0), "Warming up (Gibbs)")
         return self._sample(kernel, chains, thin, most)[1]
 
     @property
@@ -135,12 +133,18 @@ class Sampling:
         """Warm chains, and how many sweeps they take to forget where they were."""
         starts: list = self.modes if len(self.optima) > 1 and self._has_curvature else self.optima
         chains = [Chain(words, 0, start.packed) for start, words in self._spread(starts)]
-        count = _GIBBS_WARMUP if self.num_warmup is None else self.num_warmup
-        chains, rows = kernel.run(self.workers, chains, count, "Warming up (Gibbs)")
-        if count < 20:
-            return chains, 1.0
-        packed = self._aligned(rows[:, count // 5 :, : -len(kernel.stats)])
-        return chains, autocorrelation_time(packed[..., self.joint.varies])
+        goal = _GIBBS_WARMUP if self.num_warmup is None else self.num_warmup
+        done, slowness = 0, 1.0
+        while done < goal:
+            chains, rows = kernel.run(self.workers, chains, goal - done, "Warming up (Gibbs)")
+            packed, done = rows[:, max(goal // 5 - done, 0) :, : -len(kernel.stats)], goal
+            if done >= 20:
+                slowness = autocorrelation_time(self._aligned(packed)[..., self.joint.varies])
+            if self.num_warmup is None and done < _FORGETTINGS * slowness:
+                # The next estimate comes from the new draws alone, so they must be most of all.
+                longest = 250 * self._affordable(1)
+                goal = min(4 * done, longest) if 2 * done <= longest else done
+        return chains, slowness
 
     def _warm_nuts(self, nuts: Nuts, longest: float = np.inf) -> tuple[list[Chain], np.ndarray]:
         chains = [nuts.start(mode, words) for mode, words in self._spread(self.modes)]
