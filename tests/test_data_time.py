@@ -123,6 +123,48 @@ def test_bad_times_name_their_cause(time, freq, message):
 DAYS = pd.date_range("2024-01-01", periods=3)
 
 
+YEAR = pd.date_range("2024-01-01", periods=366)
+TRADING = pd.bdate_range("2024-01-01", periods=260).delete([59, 60, 255])
+
+
+@pytest.mark.parametrize(
+    "index, gap",
+    [
+        (YEAR.delete(40), "2024-02-09 to 2024-02-11"),
+        (YEAR.to_period().delete(range(10, 31)), "2024-01-10 to 2024-02-01"),
+        (YEAR.astype(str).delete(40), "'2024-02-09' to '2024-02-11'"),
+        (TRADING.delete(range(5, 20)), "2024-01-05 to 2024-01-29"),
+        (pd.date_range("2024", periods=30, freq="MS").delete(1), "2024-01-01 to 2024-03-01"),
+    ],
+)
+def test_an_index_that_skips_is_warned_of(index, gap):
+    series = pd.Series(np.arange(len(index)), index)
+    with pytest.warns(UserWarning, match=f"skips ahead, from {gap}.*time=frame.index"):
+        assert as_table(series).num_steps == len(index)
+    with warnings.catch_warnings(action="error"):
+        assert as_table(Data(series, time=index, freq="rows")).num_steps == len(index)
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        TRADING,
+        TRADING.to_period("D"),
+        pd.date_range("2024", periods=30, freq="bh"),
+        YEAR.where(YEAR.day != 5),
+        YEAR.tz_localize("Europe/Paris"),
+        pd.date_range("2024", periods=30, freq="ME"),
+        pd.period_range("2024", periods=30, freq="Q"),
+        pd.period_range("1066", periods=30, freq="Y"),
+        YEAR[[0, 0, 0]],
+        YEAR[:1],
+    ],
+)
+def test_calendars_are_no_gaps(index):
+    with warnings.catch_warnings(action="error"):
+        assert as_table(pd.Series(0.0, index)).num_steps == len(index)
+
+
 @pytest.mark.parametrize(
     "days", [DAYS, DAYS.tz_localize("Asia/Tokyo"), DAYS.to_period(), DAYS.date, DAYS.astype(str)]
 )

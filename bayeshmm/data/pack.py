@@ -1,13 +1,12 @@
 """Gives columns their roles, and packs the rows into a `Table`."""
 
-import warnings
 from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from . import clock, column, grid, read
+from . import clock, column, grid, read, untimed
 from .column import Where, show, show_all
 from .read import Rows
 from .table import Table
@@ -110,7 +109,7 @@ def _pack(values: Any, sequence: Any, time: Any, freq: Any, known_states: Any) -
             times[order], lengths, freq, lambda i: where(ordered[i])
         )
     else:
-        _warn_of_disorder(rows, order, lengths)
+        untimed.warn_of_index(rows.index, order, lengths)
     if order is not None:
         steps = np.empty_like(order)
         steps[order] = np.arange(len(order)) if time is None else placed
@@ -138,27 +137,6 @@ def _pack(values: Any, sequence: Any, time: Any, freq: Any, known_states: Any) -
         step_times=times,
         freq=freq,
     )
-
-
-def _warn_of_disorder(rows: Rows, order: np.ndarray | None, lengths: np.ndarray) -> None:
-    """Files often list the newest row first, or one subject after another. Either fits well."""
-    if rows.index is None:
-        return
-    labels = rows.index.get_level_values(-1)
-    dates = clock.dates_in(labels)
-    if dates is None or dates.is_monotonic_increasing:
-        return
-    order = np.arange(len(dates)) if order is None else order
-    following = grid.followers(lengths)
-    earlier, later = order[following - 1], order[following]
-    for i in np.flatnonzero(dates[later] < dates[earlier])[:1]:
-        warnings.warn(
-            f"The index goes back in time, from {show(labels[earlier[i]])} to "
-            f"{show(labels[later[i]])}, but rows are taken as steps in the order given. Put "
-            "the oldest first with .sort_index(), or tell several series apart with "
-            "Data(..., sequence=...). If this order is meant, use .reset_index(drop=True).",
-            stacklevel=4,
-        )
 
 
 def _is_name(given: Any, rows: Rows) -> bool:
