@@ -9,7 +9,7 @@ from scipy import stats
 import bayeshmm as bh
 from bayeshmm.inference import windows
 from bayeshmm.kernels import exact, lanes, paths, scaled
-from bayeshmm.kernels.trellis import Trellis
+from bayeshmm.kernels.trellis import Refilled, Trellis
 
 STEPS = 2240
 
@@ -81,6 +81,27 @@ def test_lanes_equal_one_loop_however_slowly_the_filter_forgets(kind):
         assert ours[7] == (kind != "extreme"), "only underflow may call for the slow pass in logs"
 
 
+@pytest.mark.parametrize("kind, is_safe", [("plain", True), ("extreme", False)])
+def test_without_the_pass_in_logs_a_result_is_right_or_nan(kind, is_safe):
+    arrays = problem(kind)
+    with jax.enable_x64(True):
+        total = jax.jit(lambda *xs: exact.log_likelihood(Refilled.build(*xs)))(*arrays)
+    assert_allclose(total, by_steps(*arrays)[0] if is_safe else np.nan, rtol=1e-12)
+
+
+@pytest.mark.parametrize("rare", [0, 1e-200])
+def test_em_from_a_start_with_a_move_too_rare_for_scaling(rare):
+    # The outlier all but empties state 0, which the rest of the data then need.
+    y = np.array([0.0, 1, 45, -1, 0, *np.tile([0.5, -0.5], 20)])
+    start = {"initial": np.array([1.0, 0]), "transition": np.array([[0.9, 0.1], [rare, 1]])}
+    start |= {"loc": np.array([0.0, 45]), "scale": np.ones(2)}
+    terms, first = stats.norm.logpdf(y[:, None], start["loc"]), np.arange(len(y)) == 0
+    total = by_steps(start["initial"], start["transition"], terms, first)[0]
+    with pytest.warns(bh.FitWarning):
+        fit = bh.HMM(2, bh.Gaussian()).fit_ml(y, init=start, max_iter=0)
+    assert_allclose(fit.log_likelihood, total, rtol=1e-12)
+
+
 @pytest.fixture
 def cuts(monkeypatch):
     """Makes windows short, and lists the margin of each cut."""
@@ -114,6 +135,9 @@ def test_queries_in_windows(cuts, gap, leave, sequences, tries):
     assert len(cuts) == tries
     assert_allclose(fit.filter(data), filtered, atol=1e-11)
     assert_allclose(fit.score(data), total, rtol=1e-13)
+    predicted = np.roll(filtered, 1, 0) @ values["transition"]
+    predicted[[0, *sequences]] = values["initial"]
+    assert_allclose(fit.predict(data), predicted, atol=1e-11)
     assert_array_equal(fit.decode(data), best)
 
 

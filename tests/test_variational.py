@@ -52,7 +52,7 @@ def plain_steps(fit, count, mean_field=False):
     point = bound.given_states_at(joint, batch, (fit.centre + joint.pack(joint.start)) / 2)
     probs, trace = bound.chain_probs(joint, batch, point.ahead) if mean_field else None, []
     for _ in range(count):
-        point = bound.step(joint, batch, point.ahead, probs)
+        point = bound.steps(joint, batch)(point.ahead, probs)
         probs = point.probs
         trace.append(point.elbo)
     return np.array(trace)
@@ -182,11 +182,11 @@ def test_families_with_hidden_choices_of_their_own_ascend():
     # The updates are a maximum of the bound only if the expectations and divergences are right.
     with jax.enable_x64(True):
         vector, batch = bound.as_vector(fit.factors), fit.prepare(None).batch
-        ahead = bound.step(fit.joint, batch, vector, None).ahead
+        ahead = bound.steps(fit.joint, batch)(vector, None).ahead
         moves = np.flatnonzero(ahead != bound.as_vector(bound.priors_of(fit.joint)))
         for i, factor in itertools.product(moves, (0.99, 1.01)):
             nudged = np.where(np.arange(len(vector)) == i, factor * vector, vector)
-            assert bound.step(fit.joint, batch, nudged, None).elbo < fit.elbo + 1e-6
+            assert bound.steps(fit.joint, batch)(nudged, None).elbo < fit.elbo + 1e-6
 
 
 def test_a_mixture_needs_no_chain(series):

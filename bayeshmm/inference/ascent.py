@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from bayeshmm.inference.arranging import for_fitting, in_lanes
 from bayeshmm.inference.compiling import compiled
 from bayeshmm.inference.optimum import Optimum, probabilities
 from bayeshmm.inference.workers import Tick, no_tick
@@ -37,7 +38,7 @@ def log_density(
     With `sampling` it is the posterior density of `free`; without, that of ML or MAP. The gradient
     with respect to a zero `tilt` (K,) is each state's occupancy.
     """
-    (params, log_jacobian), batch = joint.constrain(free), batch.woven(joint.num_states)
+    params, log_jacobian = joint.constrain(free)
     extra = 0.0 if tilt is None else batch.real[:, None] * tilt
     log_likelihood = exact.log_likelihood(joint.trellis(params, batch, extra))
     total = log_likelihood + joint.log_prior(params, sampling) + sampling * log_jacobian
@@ -71,6 +72,7 @@ class Surface:
     """The objective as a function of free coordinates; see `log_density`."""
 
     def __init__(self, joint: Joint, batch: Batch, sampling: bool, tick: Tick = no_tick) -> None:
+        batch = in_lanes(joint, for_fitting(joint, batch))
         self._joint, self._batch, self._sampling = jax.device_put((joint, batch, 1.0 * sampling))
         self._tick = tick
 

@@ -5,7 +5,8 @@ part; a climb handles their arrays end to end, as one vector.
 """
 
 import math
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial
 from typing import NamedTuple
 
 import jax
@@ -16,8 +17,7 @@ from jax.flatten_util import ravel_pytree
 from bayeshmm.inference.compiling import compiled
 from bayeshmm.inference.devices import resident
 from bayeshmm.inference.em import extrapolate
-from bayeshmm.inference.expectation import Totals, expect, totals_of
-from bayeshmm.inference.windows import Windows, summed
+from bayeshmm.inference.expectation import Method, Totals, stepper, totals_of
 from bayeshmm.inference.workers import Tick
 from bayeshmm.kernels import exact, meanfield
 from bayeshmm.kernels.trellis import Trellis
@@ -67,18 +67,24 @@ def as_factors(joint: Joint, vector: np.ndarray) -> tuple:
 
 def given_states_at(joint: Joint, batch: Batch, packed: np.ndarray) -> Point:
     """A step from the exact state probabilities at these parameters."""
-    at = as_vector(priors_of(joint)), True, packed
-    return _chain_step(joint, batch, Windows(batch, joint.num_states), at)
+    vector = as_vector(priors_of(joint))
+    return _point(vector, stepper(_CHAIN, joint, batch, packed)((vector, True, packed)), None)
 
 
-def step(
-    joint: Joint, batch: Batch, vector: np.ndarray, probs: Array, windows: Windows | None = None
-) -> Point:
-    """Update q(states): as a chain, or step by step from `probs`. Then update q(parameters)."""
-    at = _under(joint, vector)
-    if probs is not None:
-        return _point(vector, *_mean_field_step(joint, batch, at, probs))
-    return _chain_step(joint, batch, windows or Windows(batch, joint.num_states), at)
+def steps(joint: Joint, batch: Batch) -> Callable[[np.ndarray, Array], Point]:
+    """`step(vector, probs)` updates q(states), as a chain or step by step from `probs`.
+
+    Then it updates q(parameters).
+    """
+    as_chain, arrays = stepper(_CHAIN, joint, batch), cache(lambda: resident((joint, batch)))
+
+    def step(vector: np.ndarray, probs: Array) -> Point:
+        at = _under(joint, vector)
+        if probs is None:
+            return _point(vector, as_chain(at), None)
+        return _point(vector, *_mean_field_step(*arrays(), at, probs))
+
+    return step
 
 
 def chain_probs(joint: Joint, batch: Batch, vector: np.ndarray) -> Array:
@@ -87,16 +93,8 @@ def chain_probs(joint: Joint, batch: Batch, vector: np.ndarray) -> Array:
 
 
 def _under(joint: Joint, vector: np.ndarray) -> tuple:
-    """The arguments of `_weigh` for q(parameters)."""
+    """The point `at` of `_weigh` for q(parameters)."""
     return vector, False, np.zeros(sum(math.prod(p.shape) for p in joint.parameters))
-
-
-def _chain_step(joint: Joint, batch: Batch, windows: Windows, at: tuple) -> Point:
-    each = windows.map(lambda window: _expect_alone(joint, window.batch, at, window.edges))
-    if each is None:
-        return _point(at[0], _step(joint, batch, at), None)
-    totals, params = zip(*each, strict=True)
-    return _point(at[0], _update_alone(joint, at[0], summed(totals), params[0]), None)
 
 
 def _point(vector: np.ndarray, out: Array, probs: Array) -> Point:
@@ -119,12 +117,11 @@ def climb(
     A cycle is one step and an extrapolated one, which is kept only if it raises the bound.
     """
     sizes = [np.size(leaf) for leaf in jax.tree.leaves(priors_of(joint))]
-    windows = Windows(batch, joint.num_states)
-    joint, batch = resident((joint, batch))
+    step = steps(joint, batch)
 
     def advance(vector: np.ndarray, probs: Array) -> Point:
         tick(1)
-        return step(joint, batch, vector, probs, windows)
+        return step(vector, probs)
 
     best = advance(vector, chain_probs(joint, batch, vector) if mean_field else None)
     trace, calm, reach = [best.elbo], 0, 1.0
@@ -150,13 +147,12 @@ def climb(
     return Climbed(best, np.array(trace), calm >= 2)
 
 
-def _weigh(
-    joint: Joint, batch: Batch, vector: Array, is_given: Array, packed: Array
-) -> tuple[Values, Trellis]:
+def _weigh(joint: Joint, batch: Batch, at: tuple) -> tuple[Values, Trellis]:
     """The weights of paths under q(parameters), and the values about which statistics are taken.
 
     With `is_given`, states are weighed at `packed` instead, which saves compiling twice.
     """
+    vector, is_given, packed = at
     size, given = joint.num_states, joint.unpack(packed)
     either = partial(jax.tree.map, partial(jnp.where, is_given))
     params, extra = joint.complete(joint.start), 0.0
@@ -177,39 +173,27 @@ def _factors(joint: Joint, vector: Array) -> tuple:
     return ravel_pytree(priors_of(joint))[1](vector)
 
 
-def _expect(joint: Joint, batch: Batch, at: tuple, edges: Array = None) -> tuple[tuple, Array]:
-    batch = batch.woven(joint.num_states)
-    params, trellis = _weigh(joint, batch, *at)
-    totals, seams = expect(joint, batch, params, trellis, edges)
-    return (totals, params), seams
-
-
-def _update(joint: Joint, vector: Array, totals: Totals, params: Values) -> Array:
+def _update(joint: Joint, at: tuple, params: Values, totals: Totals) -> Array:
     updated = [
         part.conjugate and part.conjugate.update(statistics, part.own(params))
         for part, statistics in zip(joint.parts, totals.statistics, strict=True)
     ]
-    pairs = zip(_factors(joint, vector), priors_of(joint), strict=True)
+    pairs = zip(_factors(joint, at[0]), priors_of(joint), strict=True)
     elbo = totals.log_likelihood - sum(divergence(q, p) for q, p in pairs if p is not None)
     return jnp.concatenate([ravel_pytree(updated)[0], elbo[None], totals.occupancy])
 
 
-_expect_alone, _update_alone = compiled(_expect), compiled(_update)
-
-
-@compiled
-def _step(joint: Joint, batch: Batch, at: tuple) -> Array:
-    return _update(joint, at[0], *_expect(joint, batch, at)[0])
+_CHAIN = Method(_weigh, _update)
 
 
 @jax.jit
 def _chain_probs(joint: Joint, batch: Batch, at: tuple) -> Array:
-    return exact.smooth_states(_weigh(joint, batch, *at)[1]).smoothed
+    return exact.smooth_states(_weigh(joint, batch, at)[1]).smoothed
 
 
 @compiled
 def _mean_field_step(joint: Joint, batch: Batch, at: tuple, probs: Array) -> tuple[Array, Array]:
-    params, trellis = _weigh(joint, batch, *at)
+    params, trellis = _weigh(joint, batch, at)
     probs, moves, terms = meanfield.sweep(trellis, probs)
     totals = totals_of(joint, batch, params, Expected(probs, moves, joint.num_states), terms)
-    return _update(joint, at[0], totals, params), probs
+    return _update(joint, at, params, totals), probs

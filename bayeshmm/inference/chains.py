@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import jax
 import numpy as np
 
+from bayeshmm.inference.arranging import for_fitting, in_lanes
 from bayeshmm.inference.workers import Tick, Workers
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.joint import Joint
@@ -63,8 +64,13 @@ class Sampler(ABC):
         ends = workers.map(partial(self._run_one, count, thin), chains, label, max(count, 1))
         return [chain for chain, _ in ends], np.array([rows for _, rows in ends])
 
+    def on_device(self) -> tuple[Joint, Batch]:
+        """The first two arguments of `block`."""
+        batch = in_lanes(self.joint, for_fitting(self.joint, self.batch))
+        return jax.device_put((self.joint, batch))
+
     def _run_one(self, count: int, thin: int, chain: Chain, tick: Tick) -> tuple[Chain, np.ndarray]:
-        joint, batch = jax.device_put((self.joint, self.batch))
+        joint, batch = self.on_device()
         state, done, size = chain.state, 0, 1
         rows = np.empty((count, len(self.joint.pack(self.joint.start)) + len(self.stats)))
         while done < count:

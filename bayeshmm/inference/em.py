@@ -3,12 +3,10 @@
 import jax.numpy as jnp
 import numpy as np
 
-from bayeshmm.inference.compiling import compiled
-from bayeshmm.inference.devices import resident
-from bayeshmm.inference.expectation import Totals, expect
+from bayeshmm.inference.expectation import Method, Totals, stepper
 from bayeshmm.inference.optimum import Optimum, probabilities
-from bayeshmm.inference.windows import Windows, summed
 from bayeshmm.inference.workers import Tick
+from bayeshmm.kernels.trellis import Trellis
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.joint import Joint
 from bayeshmm.model.pytree import Array, Values
@@ -22,22 +20,16 @@ _REVIVED = 1e-4
 _DORMANT = 1e-100
 
 
-def _params(joint: Joint, packed: Array) -> Values:
+def _weigh(joint: Joint, batch: Batch, packed: Array) -> tuple[Values, Trellis]:
     params = joint.unpack(packed)
     for parameter in joint.parameters:
         if isinstance(parameter.space, Simplex):
             params[parameter.name] /= params[parameter.name].sum(-1, keepdims=True)
-    return joint.complete(params)
+    params = joint.complete(params)
+    return params, joint.trellis(params, batch)
 
 
-def _expect(joint: Joint, batch: Batch, packed: Array, edges: Array = None) -> tuple[Totals, Array]:
-    params, batch = _params(joint, packed), batch.woven(joint.num_states)
-    return expect(joint, batch, params, joint.trellis(params, batch), edges)
-
-
-def _maximise(joint: Joint, packed: Array, totals: Totals) -> Array:
-    """One array comes back, since each transfer costs as much as a step on short data."""
-    params = _params(joint, packed)
+def _maximise(joint: Joint, packed: Array, params: Values, totals: Totals) -> Array:
     updated = dict(params)
     for part, own in zip(joint.parts, totals.statistics, strict=True):
         if part.conjugate is not None:
@@ -48,24 +40,15 @@ def _maximise(joint: Joint, packed: Array, totals: Totals) -> Array:
     return jnp.concatenate([joint.pack(params), joint.pack(updated), fit, totals.occupancy])
 
 
-@compiled
-def _step(joint: Joint, batch: Batch, packed: Array) -> Array:
-    return _maximise(joint, packed, _expect(joint, batch, packed)[0])
+_EM = Method(_weigh, _maximise)
 
 
-_expect_alone, _maximise_alone = compiled(_expect), compiled(_maximise)
-
-
-def step(
-    joint: Joint, batch: Batch, packed: np.ndarray, windows: Windows | None = None
-) -> tuple[Optimum, np.ndarray]:
+def step(joint: Joint, batch: Batch, packed: np.ndarray) -> tuple[Optimum, np.ndarray]:
     """The fit at `packed`, and the parameters after one step from there."""
-    windows = windows or Windows(batch, joint.num_states)
-    each = windows.map(lambda window: _expect_alone(joint, window.batch, packed, window.edges))
-    out = np.asarray(
-        _maximise_alone(joint, packed, summed(each)) if each else _step(joint, batch, packed)
-    )
-    size = len(packed)
+    return _read(stepper(_EM, joint, batch, packed)(packed), len(packed))
+
+
+def _read(out: np.ndarray, size: int) -> tuple[Optimum, np.ndarray]:
     objective, log_likelihood = out[2 * size : 2 * size + 2].tolist()
     objective = objective if np.isfinite(objective) else -np.inf
     return Optimum(out[:size], objective, log_likelihood, out[2 * size + 2 :]), out[size : 2 * size]
@@ -78,17 +61,16 @@ def climb(
     is_probability = probabilities(joint)
     floor = np.where(is_probability & (packed > 0), _DORMANT, -np.inf)
     units, signed = _geometry(joint)
-    windows = Windows(batch, joint.num_states)
-    joint, batch = resident((joint, batch))
+    step_at = stepper(_EM, joint, batch, packed)
     used, calm, reach, revivals = 0, 0, 1.0, 3
 
     def advance(packed: np.ndarray) -> tuple[Optimum, np.ndarray]:
         nonlocal used
         used += 1
         tick(1)
-        return step(joint, batch, np.maximum(packed, floor), windows)
+        return _read(step_at(np.maximum(packed, floor)), len(packed))
 
-    best, ahead = step(joint, batch, packed, windows)
+    best, ahead = _read(step_at(packed), len(packed))
     while used < max_iter and best.objective > -np.inf:
         before = best
         best, ahead = advance(ahead)

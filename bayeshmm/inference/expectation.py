@@ -1,10 +1,16 @@
 """The E step of EM and variational Bayes: expected sufficient statistics, summed over time."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 
-from bayeshmm.inference.windows import seams
+from bayeshmm.inference.arranging import for_fitting, in_lanes
+from bayeshmm.inference.compiling import compiled
+from bayeshmm.inference.devices import resident
+from bayeshmm.inference.windows import Window, Windows, seams, summed
 from bayeshmm.kernels.trellis import Trellis
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.joint import Joint
@@ -29,10 +35,57 @@ def totals_of(joint: Joint, batch: Batch, params: Values, states: Expected, term
     return Totals(statistics, starts + states.moves().sum(0), jnp.where(batch.real, terms, 0).sum())
 
 
-def expect(
-    joint: Joint, batch: Batch, params: Values, trellis: Trellis, edges: Array = None
-) -> tuple[Totals, Array]:
-    """The totals over the paths of `trellis`; and for a window, its seams."""
+class Method(NamedTuple):
+    """What comes before and after an E step, at a point `at`.
+
+    Attributes:
+        weigh: `(joint, batch, at)` gives the values about which to take statistics, and a trellis.
+        update: `(joint, at, those values, totals)` gives one array, since each transfer costs as
+            much as a step on short data.
+    """
+
+    weigh: Callable[[Joint, Batch, Any], tuple[Values, Trellis]]
+    update: Callable[[Joint, Any, Values, Totals], Array]
+
+
+def stepper(
+    method: Method, joint: Joint, batch: Batch, start: np.ndarray | None = None
+) -> Callable[[Any], np.ndarray]:
+    """A function that takes one step of `method`, in windows or whole. `start` is packed."""
+    batch = for_fitting(joint, batch, start)
+    windows = Windows(joint, batch)
+    steps_of = cache(windows.batch)
+    whole = cache(lambda: resident((joint, in_lanes(joint, batch))))
+
+    def step(at: Any) -> np.ndarray:
+        def task(window: Window) -> tuple[tuple, Array]:
+            return _expect_alone(method, joint, steps_of(window), at, window.edges)
+
+        if (each := windows.map(task)) is None:
+            return np.asarray(_step(method, *whole(), at))
+        params, totals = zip(*each, strict=True)
+        return np.asarray(_update_alone(method, joint, at, params[0], summed(totals)))
+
+    return step
+
+
+def _expect(
+    method: Method, joint: Joint, batch: Batch, at: Any, edges: Array = None
+) -> tuple[tuple[Values, Totals], Array]:
+    params, trellis = method.weigh(joint, batch, at)
     states, passes = joint.expect(trellis, batch.real)
     totals = totals_of(joint, batch, params, states, passes.log_increments)
-    return totals, seams(trellis, edges, passes.filtered, passes.smoothed)
+    return (params, totals), seams(trellis, edges, passes.filtered, passes.smoothed)
+
+
+_expect_alone = compiled(_expect, static_argnums=0)
+
+
+@partial(compiled, static_argnums=0)
+def _update_alone(method: Method, joint: Joint, at: Any, params: Values, totals: Totals) -> Array:
+    return method.update(joint, at, params, totals)
+
+
+@partial(compiled, static_argnums=0)
+def _step(method: Method, joint: Joint, batch: Batch, at: Any) -> Array:
+    return method.update(joint, at, *_expect(method, joint, batch, at)[0])

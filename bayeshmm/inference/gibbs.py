@@ -66,7 +66,7 @@ class Gibbs(Sampler):
     def block(
         joint: Joint, batch: Batch, state: Array, words: Array, span: Array
     ) -> tuple[Array, Array]:
-        (begin, count, thin), batch = span, batch.woven(joint.num_states)
+        begin, count, thin = span
         # With every state known there is no memory to undo.
         correlation = jnp.where((batch.real & (batch.known < 0)).any(), CORRELATION, 0)
 

@@ -50,7 +50,7 @@ class Nuts(Sampler):
         joint: Joint, batch: Batch, state: State, words: Array, span: Array
     ) -> tuple[State, Array]:
         begin, count, thin = span
-        joint, batch = joint.anchored(state.anchors), batch.woven(joint.num_states)
+        joint = joint.anchored(state.anchors)
 
         def potential(z: Array) -> Array:
             return -ascent.log_density(joint, batch, state.centre + state.root @ z, 1.0)[0]

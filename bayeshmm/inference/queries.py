@@ -10,11 +10,12 @@ import numpy as np
 from jax import lax
 
 from bayeshmm.data import Table
+from bayeshmm.inference.arranging import in_lanes
 from bayeshmm.inference.chains import key_of, seed_words
 from bayeshmm.inference.compiling import compiled
 from bayeshmm.inference.devices import placed
 from bayeshmm.inference.windows import Window, Windows, summed
-from bayeshmm.inference.workers import Tick, Workers, no_tick
+from bayeshmm.inference.workers import Tick, Workers
 from bayeshmm.kernels import exact
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.joint import Joint
@@ -22,8 +23,6 @@ from bayeshmm.model.pytree import Array, Values
 
 _TASKS = 4  # fixed, so that sums do not depend on the number of cores
 _BLOCK_WORK = 10_000_000  # states times steps times draws in one compiled call
-# Compiled code is deaf to Ctrl-C, so from this much work on the caller waits for another thread.
-_WORTH_A_THREAD = 1_000_000
 EFFECTS = 2000  # the effects of a new group that known parameters average over
 
 
@@ -64,31 +63,33 @@ def by_windows(
     """`over_draws`, but in windows where there is one draw and long data.
 
     The query's `extra` is a window's edges, or None. Each array that it gives is one number that
-    adds up over the real steps, or has a row for each step.
+    adds up over the real steps, or has a row for each step. The query must take woven steps.
+    `batch` need not be padded, since windows have a length of their own.
     """
-    if len(packed) > 1 or joint.new_groups(batch):
-        return over_draws(query, joint, batch, packed, None, seed)
+    windows = Windows(joint, batch)
     whole: dict[int, np.ndarray] = {}
 
     def task(window: Window) -> tuple[Answer, Array]:
-        *answer, seams = _at_one(query, False, joint, window.batch, packed[0], None, window.edges)
+        steps = windows.batch(window)
+        *answer, seams = _at_one(query, False, joint, steps, packed[0], None, window.edges)
         leaves, structure = jax.tree.flatten(Answer(*answer))
         for i, rows in enumerate(map(np.asarray, leaves)):
             if rows.ndim:
-                room = np.empty((len(batch.first), *rows.shape[1:]), rows.dtype)
-                whole.setdefault(i, room)[window.place] = rows[window.begin : window.end]
+                if i not in whole:
+                    whole.setdefault(i, np.empty((len(batch.first), *rows.shape[1:]), rows.dtype))
+                whole[i][window.place] = rows[window.begin : window.end]
         return jax.tree.unflatten(structure, [0 if x.ndim else x for x in leaves]), seams
 
-    each = Windows(batch, joint.num_states).map(task)
+    each = None if len(packed) > 1 or joint.new_groups(batch) else windows.map(task)
     if each is None:
-        return over_draws(query, joint, batch, packed, None, seed)
+        return over_draws(query, joint, in_lanes(joint, batch.padded()), packed, None, seed)
     leaves, structure = jax.tree.flatten(summed(each))
     answer = jax.tree.unflatten(structure, [whole.get(i, x) for i, x in enumerate(leaves)])
     return answer._replace(each=jax.tree.map(lambda x: x[None], answer.each))
 
 
 def _work(joint: Joint, batch: Batch) -> int:
-    return len(batch.first) * joint.num_states
+    return batch.first.size * joint.num_states
 
 
 def _over_one(
@@ -101,11 +102,8 @@ def _over_one(
     def task(row: np.ndarray, tick: Tick) -> Answer:
         return jax.tree.map(np.asarray, _at_one(query, typical, joint, batch, row, words, extra))
 
-    if _work(joint, batch) < _WORTH_A_THREAD:
-        answer = task(packed[0], no_tick)
-    else:
-        with Workers(progress=False) as workers:
-            (answer,) = workers.map(task, packed, "")
+    with Workers(progress=False, cells=_work(joint, batch)) as workers:
+        (answer,) = workers.map(task, packed, "")
     if is_new and not typical and jax.tree.leaves(answer[:2]):
         repeated = np.repeat(packed, EFFECTS, 0)
         many = _over_many(_averages(query), joint, batch, repeated, extra, seed)
@@ -153,7 +151,8 @@ def step_scores(joint: Joint, batch: Batch, params: Values, key: Array, extra: N
 
 def require_possible(joint: Joint, batch: Batch, table: Table, packed: np.ndarray) -> None:
     """Raise ValueError at the first step that these parameters cannot produce."""
-    scores = over_draws(step_scores, joint, batch, packed[None]).log_mean[: table.num_steps]
+    scores = over_draws(step_scores, joint, batch.padded(), packed[None]).log_mean
+    scores = scores[: table.num_steps]
     for step in np.flatnonzero(~(scores > -np.inf))[:1]:
         raise ValueError(
             f"{table.where(int(step))}: the model cannot produce this observation"

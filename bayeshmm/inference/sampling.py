@@ -59,8 +59,7 @@ def compile_ahead(joint: Joint, batch: Batch, sampler: str) -> Future:
             kernel, state = Nuts, Nuts.blank_state(joint.num_free)
         with jax.default_device(device):
             span = np.array([0, 0, 1], np.int32)
-            on_device = jax.device_put((joint, batch))
-            kernel.block(on_device[0], on_device[1], state, seed_words(0), span)
+            kernel.block(*kernel(joint, batch).on_device(), state, seed_words(0), span)
 
     threads = ThreadPoolExecutor(1)
     future = threads.submit(run_no_draws)

@@ -16,11 +16,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from bayeshmm.inference.arranging import forgets, in_lanes
 from bayeshmm.inference.workers import shared_out
 from bayeshmm.kernels import lanes
 from bayeshmm.kernels.scaled import least_safe_move
 from bayeshmm.kernels.trellis import Trellis
-from bayeshmm.model.batch import Batch
+from bayeshmm.model.batch import Batch, padded_length
+from bayeshmm.model.joint import Joint
 from bayeshmm.model.pytree import Array
 
 _CELLS = 2**18  # steps times states: the least that are worth cutting, and the most in a window
@@ -32,7 +34,6 @@ _ROUNDING = 1e-12
 class Window(NamedTuple):
     """Steps of which only those from `begin` to `end` are real, and where they lie in the data."""
 
-    batch: Batch
     begin: int
     end: int
     offset: int
@@ -51,13 +52,13 @@ class Window(NamedTuple):
 class Windows:
     """One batch's windows. They remember margins that proved too narrow."""
 
-    def __init__(self, batch: Batch, num_states: int) -> None:
-        self._batch, self._steps = batch, len(batch.first)
-        cells = self._steps * num_states
-        count = 2 * math.ceil(self._steps / max(_CELLS // num_states, 32 * _MARGIN) / 2)
+    def __init__(self, joint: Joint, batch: Batch) -> None:
+        self._joint, self._batch, size = joint, batch, padded_length(len(batch.first))
+        cells = size * joint.num_states
+        count = 2 * math.ceil(size / max(_CELLS // joint.num_states, 32 * _MARGIN) / 2)
         # An odd multiple keeps arrays aligned, and their rows off one another's cache lines.
-        self._length = _ALIGNED * (math.ceil((self._steps / count + 2 * _MARGIN) / _ALIGNED) | 1)
-        suits = batch.forgets and cells >= _CELLS and self._length > 16 * _MARGIN
+        self._length = _ALIGNED * (math.ceil((size / count + 2 * _MARGIN) / _ALIGNED) | 1)
+        suits = cells >= _CELLS and self._length > 16 * _MARGIN and forgets(joint)
         self._margins = [_MARGIN, self._length // 4 // _ALIGNED * _ALIGNED] if suits else []
         self._windows: list[Window] = []
 
@@ -78,16 +79,19 @@ class Windows:
             self._margins, self._windows = self._margins[1:], []
         return None
 
+    def batch(self, window: Window) -> Batch:
+        """A window's steps."""
+        batch = self._batch.rows(itemgetter(slice(window.offset, window.offset + self._length)))
+        real = np.zeros(self._length, bool)
+        real[window.begin : window.end] = True
+        return in_lanes(self._joint, replace(batch, real=real))
+
     def _cut(self, margin: int) -> list[Window]:
-        length, inner = self._length, self._length - 2 * margin
-        steps = int(np.count_nonzero(self._batch.real))
+        steps, inner = int(np.count_nonzero(self._batch.real)), self._length - 2 * margin
         windows = []
         for begin, end in pairwise([0, *range(inner + margin, steps, inner), steps]):
-            offset = min(max(begin - margin, 0), self._steps - length)
-            batch = self._batch.rows(itemgetter(slice(offset, offset + length)))
-            real = np.zeros(length, bool)
-            real[begin - offset : end - offset] = True
-            windows.append(Window(replace(batch, real=real), begin - offset, end - offset, offset))
+            offset = min(max(begin - margin, 0), len(self._batch.real) - self._length)
+            windows.append(Window(begin - offset, end - offset, offset))
         return windows
 
 

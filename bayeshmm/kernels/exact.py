@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from bayeshmm.kernels import lanes, logspace, parallel, paths, scaled
 from bayeshmm.kernels.branching import every_lane
-from bayeshmm.kernels.trellis import Filtered, Smoothed, Trellis
+from bayeshmm.kernels.trellis import Filtered, Refilled, Smoothed, Trellis
 
 
 def _exactly(
@@ -21,6 +21,9 @@ def _exactly(
     """`finish` the scaled forward pass, or work `in_logs` if it loses a state or is too slow."""
     if parallel.suits(trellis):
         return in_logs(trellis)
+    if isinstance(trellis, Refilled):
+        checked = jnp.where(scaled.refills(trellis), trellis.transition, jnp.nan)
+        return finish(scaled.forward(trellis._replace(transition=checked)))
     first, passed = trellis.first, scaled.forward(trellis)
 
     def into_lanes(x: Array) -> Array:
@@ -110,6 +113,6 @@ def sample_states(key: Array, trellis: Trellis) -> tuple[Array, Array]:
 
 def predict_states(initial: Array, trellis: Trellis, filtered: Array) -> Array:
     """P(state at t | data before t), from the filtered probabilities."""
-    before = jnp.roll(filtered, 1, axis=0)
+    before = lanes.shifted(filtered, trellis.first, 1)
     moved = jnp.einsum("...i,...ij->...j", before, trellis.transition)
-    return jnp.where(trellis.first[:, None], initial, moved)
+    return jnp.where(trellis.first.reshape(-1, 1), initial, moved)

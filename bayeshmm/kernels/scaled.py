@@ -133,10 +133,15 @@ def least_safe_move(dtype: DTypeLike) -> float:
     return float(info.tiny / info.eps) ** 0.5
 
 
+def refills(trellis: Trellis) -> Array:
+    """Whether no move is rarer than that."""
+    return trellis.transition.min() >= least_safe_move(trellis.log_weight.dtype)
+
+
 def is_exact(trellis: Trellis, passed: Pass) -> Array:
     """Whether the mass lost to underflow stayed below rounding error at every step."""
     possible = jnp.isfinite(passed.log_increments.sum())
-    refilled = every_lane(trellis.transition.min() >= least_safe_move(passed.weight.dtype))
+    refilled = every_lane(refills(trellis))
     safe = lanes.cond(
         trellis.first, refilled, lambda *_: jnp.bool_(True), _bounded, trellis, passed
     )

@@ -42,6 +42,13 @@ class Trellis(NamedTuple):
         return Trellis(transition, *map(in_order, by_step))
 
 
+class Refilled(Trellis):
+    """A trellis in which no move is expected to be rarer than `scaled.least_safe_move`.
+
+    The pass in logarithms is then not compiled. A rarer move, or impossible data, may give NaN.
+    """
+
+
 class Filtered(NamedTuple):
     """What a forward pass gives."""
 
@@ -116,5 +123,5 @@ def moved(vector: Array, matrix: Array) -> Array:
 
 
 def at_step(transition: Array, t: Array) -> Array:
-    """The matrix for the move into step t."""
+    """The matrix for the move into step t. Read like this, a wide one leaves a `scan` native."""
     return transition if transition.ndim == 2 else row(transition, t)

@@ -42,8 +42,7 @@ class Batch:
         real: Whether a step is not padding.
         known: The known state of each step, or -1.
         penalty: The log weight of any other state there. It is finite only for start values.
-        forgets: Whether a filter can be expected to forget where it began, on a CPU. Long data are
-            then worth cutting into lanes and windows.
+        refilled: Whether its trellis is to be `Refilled`.
     """
 
     inputs: tuple[Any, ...]
@@ -51,14 +50,21 @@ class Batch:
     real: Array
     known: Array
     penalty: Array
-    forgets: bool = static(default=False)
+    refilled: bool = static(default=False)
 
     @classmethod
-    def padded(
-        cls, inputs: tuple, first: np.ndarray, known: np.ndarray | None, forgets: bool = False
-    ) -> "Batch":
-        steps = len(first)
+    def of(cls, inputs: tuple, known: np.ndarray | None) -> "Batch":
+        """These steps, not yet padded. The initial part's input marks where sequences begin."""
+        steps = len(inputs[1])
+        known = np.full(steps, -1, np.int16) if known is None else known.astype(np.int16)
+        return cls(inputs, inputs[1], np.ones(steps, bool), known, np.array(-np.inf))
+
+    def padded(self) -> "Batch":
+        """At a length that other data share compiled code with."""
+        steps = len(self.first)
         size = padded_length(steps)
+        if size == steps:
+            return self
 
         def pad(array: np.ndarray, value: Any = None) -> np.ndarray:
             # Flags are off in the padding; other inputs repeat a row, which is sure to be valid.
@@ -67,28 +73,33 @@ class Batch:
             padded[steps:] = value if value is not None else array.dtype != bool and array[-1]
             return padded
 
-        known = np.full(size, -1, np.int16) if known is None else pad(known.astype(np.int16), -1)
-        real = pad(np.ones(steps, bool))
-        return cls(map_rows(pad, inputs), pad(first, True), real, known, np.array(-np.inf), forgets)
+        flags = pad(self.first, True), pad(self.real), pad(self.known, -1)
+        return Batch(map_rows(pad, self.inputs), *flags, self.penalty)
 
     def take(self, steps: np.ndarray) -> "Batch":
         """These steps alone. Each run of them that follows a skip begins a sequence."""
         first = self.first[steps] | (np.diff(steps, prepend=-2) != 1)
         transitions, _, *channels = map_rows(lambda x: x[steps], self.inputs)
-        inputs = (transitions, first, *channels)
-        return Batch.padded(inputs, first, self.known[steps], self.forgets)
+        return Batch.of((transitions, first, *channels), self.known[steps]).padded()
 
     def rows(self, change: Callable[[Array], Array]) -> "Batch":
         """The batch with `change` applied to each array that has a row for each step."""
         by_step = {name: getattr(self, name) for name in ("inputs", "first", "real", "known")}
         return replace(self, **map_rows(change, by_step))
 
-    def woven(self, num_states: int) -> "Batch":
-        """Under `jit`: the steps in the order in which `kernels.lanes` takes them, if that pays."""
-        if not self.forgets or self.first.ndim == 2 or not lanes.suit(len(self.first), num_states):
-            return self
-        # Without the barrier, weaving would be fused into each use, where it stops vectorising.
-        woven = jax.lax.optimization_barrier(self.rows(lanes.weave))
+    def woven(self) -> "Batch":
+        """The steps in the order in which `kernels.lanes` takes them."""
+
+        def weave(array: np.ndarray) -> np.ndarray:
+            # Most flags are the same at every step.
+            if not array.size or (array.itemsize <= 2 and array.min() == array.max()):
+                return array
+            abreast = lanes.abreast(array)
+            woven = _aligned(abreast.shape, array.dtype)
+            woven[:] = abreast
+            return woven.reshape(array.shape)
+
+        woven = self.rows(weave)
         return replace(woven, first=woven.first.reshape(-1, lanes.LANES))
 
 

@@ -11,9 +11,8 @@ import numpy as np
 import numpyro
 
 from bayeshmm.data import Table
-from bayeshmm.kernels import exact, independent, parallel
-from bayeshmm.kernels.trellis import Smoothed, Trellis
-from bayeshmm.model import markov
+from bayeshmm.kernels import exact, independent
+from bayeshmm.kernels.trellis import Refilled, Smoothed, Trellis
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.channel import Channel
 from bayeshmm.model.conjugate import Goal
@@ -25,8 +24,6 @@ from bayeshmm.model.pooling import GroupValues
 from bayeshmm.model.pytree import Array, Values, pytree, static
 from bayeshmm.model.states import Expected
 from bayeshmm.model.transitions import TransitionPart
-
-_SHORT = 1760  # a padded length, up to which there are no lanes
 
 
 @pytree
@@ -74,19 +71,13 @@ class Joint:
         parts: dict = {"transitions": transitions, "initial": initial, "channels": tuple(channels)}
         return replace(self, **parts, uses_prior=np.array(goal != "ml"))
 
-    def read(self, table: Table) -> Batch:
-        """Checked data, ready for the compiled functions."""
+    def read(self, table: Table, padded: bool = True) -> Batch:
+        """Checked data, ready for the compiled functions once `padded`."""
         inputs = tuple(part.read(table) for part in self.parts)
         varying = inputs[0] is not None and not self.transitions.is_independent
         require_steps(table.num_steps, self.num_states, varying)
-        forgets = table.num_steps > _SHORT and self._forgets()
-        return Batch.padded(inputs, inputs[1], table.known_codes(self.states), forgets)
-
-    def _forgets(self) -> bool:
-        moves = self.start.get("transition", np.ones((1, 1))) > 0
-        if self.transitions.is_independent or parallel.on_accelerator():
-            return False
-        return bool(moves.all() or markov.is_primitive(moves))
+        batch = Batch.of(inputs, table.known_codes(self.states))
+        return batch.padded() if padded else batch
 
     def columns_used(self, table: Table) -> list:
         """The columns of `table` that the model reads."""
@@ -212,7 +203,8 @@ class Joint:
     def trellis(self, params: Values, batch: Batch, extra: Array = 0.0) -> Trellis:
         """The weights of paths, with `extra` added to the log weights of states."""
         log_emission = self.log_emission(params, batch) + extra
-        return Trellis.build(*self.chain(params, batch), log_emission, batch.first, batch.real)
+        kind = Refilled if batch.refilled else Trellis
+        return kind.build(*self.chain(params, batch), log_emission, batch.first, batch.real)
 
     def log_likelihood(self, params: Values, batch: Batch) -> Array:
         """log p(data, known states | params), with the other states summed out."""

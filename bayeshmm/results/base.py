@@ -65,7 +65,7 @@ class Fitted:
         """`params`, packed."""
         return self.joint.average(self.flat)
 
-    def prepare(self, data: Any, given: Any = None) -> Prepared:
+    def prepare(self, data: Any, given: Any = None, padded: bool = True) -> Prepared:
         """Check `data`, by default the training data, and put any earlier data before it."""
         if data is None and self.table is None:
             raise ValueError("These parameters were not fitted to data, so pass some.")
@@ -73,7 +73,7 @@ class Fitted:
             return self._training
         table = as_table(self.table if data is None else data)
         table = table if given is None else table.after(as_table(given))
-        return Prepared(table, self.joint.read(table))
+        return Prepared(table, self.joint.read(table, padded))
 
     def ask(self, query: Query, batch: Batch, extra: Any = None, seed: int = 0) -> Answer:
         """The answers to `query`, combined over all draws."""

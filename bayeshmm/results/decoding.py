@@ -25,7 +25,7 @@ def score(fit: Fitted, data: Any = None, given: Any = None, pointwise: bool = Fa
     It is -inf for data that the model cannot produce. With `pointwise`, a Series of the same for
     each row given the rows before it; over several draws those do not add up to the total.
     """
-    prepared = table, batch = fit.prepare(data, given)
+    prepared = table, batch = fit.prepare(data, given, padded=given is not None or pointwise)
     if given is not None:
         answer = fit.ask(_total_after, batch, _is_past(table, len(batch.first)))
         fit.require_possible(prepared, answer.each)
@@ -58,7 +58,7 @@ def smooth(fit: Fitted, data: Any = None) -> pd.DataFrame:
 @double
 def decode(fit: Fitted, data: Any = None) -> pd.Series:
     """The most probable path of states at `params`, by Viterbi's algorithm."""
-    prepared = fit.prepare(data)
+    prepared = fit.prepare(data, padded=False)
     return prepared.table.to_series(state_names(fit, best_path(fit, prepared)), "state")
 
 
@@ -83,7 +83,7 @@ def state_index(fit: Fitted) -> pd.Index:
 
 
 def _probabilities(fit: Fitted, query: Query, data: Any, given: Any) -> pd.DataFrame:
-    prepared = table, batch = fit.prepare(data, given)
+    prepared = table, batch = fit.prepare(data, given, padded=False)
     answer = by_windows(query, fit.joint, batch, fit.flat, seed=0)
     fit.require_possible(prepared, answer.each)
     return table.to_frame(_own(answer.mean[: table.num_steps]), state_index(fit))
@@ -113,7 +113,6 @@ def _total(joint: Joint, batch: Batch, params: Values, key: Array, edges: Array)
 
 
 def _filtered(joint: Joint, batch: Batch, params: Values, key: Array, edges: Array) -> Answer:
-    batch = batch.woven(joint.num_states)
     trellis = joint.trellis(params, batch)
     log_increments, filtered = exact.filter_states(trellis)
     return _answer(batch, filtered, log_increments, seams(trellis, edges, filtered))
@@ -127,7 +126,6 @@ def _predicted(joint: Joint, batch: Batch, params: Values, key: Array, edges: Ar
 
 
 def _smoothed(joint: Joint, batch: Batch, params: Values, key: Array, edges: Array) -> Answer:
-    batch = batch.woven(joint.num_states)
     trellis = joint.trellis(params, batch)
     log_increments, filtered, smoothed, _ = exact.smooth_states(trellis)
     ends = seams(trellis, edges, filtered, smoothed)
@@ -142,7 +140,6 @@ def _answer(batch: Batch, probs: Array, log_increments: Array, ends: Array) -> A
 
 
 def _viterbi(joint: Joint, batch: Batch, params: Values, key: Array, edges: Array) -> Answer:
-    batch = batch.woven(joint.num_states)
     trellis = joint.trellis(params, batch)
     path, scores = paths.viterbi(trellis)
     unreached = ~(largest(scores) > -jnp.inf).all()
