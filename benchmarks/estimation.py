@@ -2,14 +2,15 @@
 
 import warnings
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 import bayeshmm as bh
-from benchmarks import peers, problems
-from benchmarks.harness import installed, once, race, require, timed
+from benchmarks import families, peers, problems
+from benchmarks.harness import contest, installed, once, require
 
 
 def ml() -> Iterator[dict]:
@@ -28,21 +29,37 @@ def ml() -> Iterator[dict]:
         start = truth | {"transition": problems.sticky(size, 0.7), "scale": np.full(size, 1.5)}
         start["loc"] = truth["loc"] + np.random.default_rng(0).uniform(-0.6, 0.6, size)
         data = np.split(y, np.cumsum(lengths)[:-1])
-        ours = timed(lambda: bh.HMM(size, bh.Gaussian()).fit_ml(data, init=start, tol=1e-3))
-        goal = ours.result.log_likelihood
-
-        def fit() -> object:
-            return peers.stop_at(peers.hmmlearn_gaussians(start), goal).fit(y[:, None], lengths)
-
-        peer, seconds = once(fit) if len(y) > 1000 else timed(fit)[::2]
-        require(abs(peer.monitor_.history[-1] - goal) < 0.1, work)
-        theirs = {"hmmlearn": seconds}
+        ours = partial(bh.HMM(size, bh.Gaussian()).fit_ml, data, init=start, tol=1e-3)
+        fit, first = once(ours)
+        goal = fit.log_likelihood
+        others = {"hmmlearn": peers.hmmlearn_em(peers.hmmlearn_gaussians, start, goal, y, lengths)}
         # dynamax takes sequences of one length, and its prior on variances tells in a small sample.
         if installed("dynamax") and np.ptp(lengths) == 0 and len(y) >= 1000 * size:
-            other = timed(peers.dynamax_em(np.array(data), start, goal), 0)
-            require(abs(other.result - goal) < 0.1, work)
-            theirs["dynamax"] = other.later
-        yield race(work, ours, theirs, target)
+            others["dynamax"] = peers.dynamax_em(np.array(data), start, goal)
+        row, reached = contest(work, ours, first, others, target)
+        require(np.allclose(reached, goal, 0, 0.1), work)
+        yield row
+    yield from _other_families()
+
+
+def _other_families(steps: int = 50_000) -> Iterator[dict]:
+    """The rest of hmmlearn's families, from the truth but for the chance of staying."""
+    chain = {"initial": np.full(3, 1 / 3), "transition": problems.sticky(3, 0.95)}
+    for family, values, _ in families.CASES:
+        name, model = type(family).__name__, bh.HMM(3, family)
+        if name not in peers.HMMLEARN_FAMILIES:
+            continue
+        known = model.with_params(**chain, **values)
+        y = known.simulate(steps).drop(columns="state").to_numpy().squeeze()
+        start = {key: x.to_numpy() for key, x in known.params.items()}
+        start["transition"] = problems.sticky(3, 0.7)
+        ours = partial(model.fit_ml, y, init=start, tol=1e-3)
+        fit, first = once(ours)
+        goal, work = fit.log_likelihood, f"`{name}`, K=3, T={steps:,}"
+        peer = peers.hmmlearn_em(partial(peers.hmmlearn_family, name), start, goal, y, [steps])
+        row, reached = contest(work, ours, first, {"hmmlearn": peer}, 2)
+        require(np.allclose(reached, goal, 0, 0.1), work)
+        yield row
 
 
 def mixture() -> Iterator[dict]:
@@ -55,8 +72,9 @@ def mixture() -> Iterator[dict]:
             "loc": truth["loc"] + 0.4,
             "scale": np.full(size, 1.5),
         }
-        ours = timed(lambda: bh.Mixture(size, bh.Gaussian()).fit_ml(y, init=start, tol=1e-3))
-        goal, work = ours.result.log_likelihood, f"A mixture, K={size}, {steps:,} points"
+        ours = partial(bh.Mixture(size, bh.Gaussian()).fit_ml, y, init=start, tol=1e-3)
+        estimate, first = once(ours)
+        goal, work = estimate.log_likelihood, f"A mixture, K={size}, {steps:,} points"
         given = {"weights_init": start["weights"], "means_init": start["loc"][:, None]}
         given |= {
             "precisions_init": start["scale"][:, None] ** -2,
@@ -70,7 +88,8 @@ def mixture() -> Iterator[dict]:
 
         reached = steps * np.array(fit(1e-5 / steps, 5000).lower_bounds_) > goal - 0.01
         require(reached.any(), work)
-        yield race(work, ours, {"scikit-learn": once(lambda: fit(0, reached.argmax() + 1))[1]}, 2)
+        others = {"scikit-learn": partial(fit, 0, reached.argmax() + 1)}
+        yield contest(work, ours, first, others, 2)[0]
 
 
 def regression() -> Iterator[dict]:
@@ -81,9 +100,11 @@ def regression() -> Iterator[dict]:
         path, x = problems.sticky_path(rng, 2, steps, 0.95), rng.normal(size=steps)
         frame = pd.DataFrame({"y": rng.normal(2 * path + (1 - 2 * path) * x, 1 + path / 2), "x": x})
         model = bh.HMM(2, {"y": bh.Regression(["x"])}, initial="stationary")
-        ours = timed(lambda: model.fit_ml(frame))
+        ours = partial(model.fit_ml, frame)
+        fit, first = once(ours)
         peer = MarkovRegression(frame["y"], 2, exog=frame[["x"]], switching_variance=True)
-        theirs = timed(lambda: peer.fit(cov_type="none"))
         work = f"Switching regression from default starts, K=2, T={steps:,}"
-        require(abs(theirs.result.llf - ours.result.log_likelihood) < 1e-2, work)
-        yield race(work, ours, {"statsmodels": theirs.later}, 2)
+        others = {"statsmodels": partial(peer.fit, cov_type="none")}
+        row, (theirs,) = contest(work, ours, first, others, 2)
+        require(abs(theirs.llf - fit.log_likelihood) < 1e-2, work)
+        yield row

@@ -9,7 +9,7 @@ import numpyro.distributions as dist
 
 import bayeshmm as bh
 from benchmarks import peers, problems
-from benchmarks.harness import duration, race, require, timed
+from benchmarks.harness import duration, in_turns, race, require, timed
 
 STEPS = 20_000
 SIZES = np.array([1.0, 4, 12])
@@ -70,10 +70,7 @@ def families() -> Iterator[dict]:
             terms = distribution(**values).log_prob(y[:, None])
             return peers.forward_scan(*map(jnp.log, chain.values()), terms)
 
-        ours, theirs = (
-            timed(lambda: known.score(y), 0.1),
-            timed(lambda: float(plain(values, y)), 0.1),
-        )
+        ours, theirs = in_turns([lambda: known.score(y), lambda: float(plain(values, y))], 0.2)
         work = f"`{type(family).__name__}`, T={STEPS:,}"
         require(np.isclose(ours.result, theirs.result, 1e-7), work)
         fit = timed(lambda: model.fit_ml(y), 0)

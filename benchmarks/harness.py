@@ -5,8 +5,9 @@ import json
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from statistics import median
 from typing import Any, NamedTuple
 
 ROOT = Path(__file__).parent.parent
@@ -26,12 +27,23 @@ def once(call: Callable[[], Any]) -> tuple[Any, float]:
 
 
 def timed(call: Callable[[], Any], budget: float = 1.0) -> Timed:
-    """Call once, then at least once more and for about `budget` seconds."""
-    result, first = once(call)
-    later = [once(call)[1]]
-    while sum(later) < budget and len(later) < 200:
-        later.append(once(call)[1])
-    return Timed(result, first, sorted(later)[len(later) // 2])
+    return in_turns([call], budget)[0]
+
+
+def in_turns(calls: Sequence[Callable[[], Any]], budget: float = 1.0) -> list[Timed]:
+    """Call each once, then in five turns that share about `budget` seconds, but at least once more.
+
+    Taking turns lets a machine whose speed drifts slow them all alike. Slow calls take fewer.
+    """
+    firsts = [once(call) for call in calls]
+    laters: list[list[float]] = [[] for _ in calls]
+    for turn in range(1, 6):
+        for call, later in zip(calls, laters, strict=True):
+            if sum(later) <= 4 * budget:
+                later.append(once(call)[1])
+            while sum(later) < budget * turn / 5:
+                later.append(once(call)[1])
+    return [Timed(*first, median(later)) for first, later in zip(firsts, laters, strict=True)]
 
 
 def installed(module: str) -> bool:
@@ -69,6 +81,20 @@ def race(work: str, ours: Timed, peers: dict[str, float], target: float | None) 
     row = {"Work": work, "First call": duration(ours.first), "Later calls": duration(ours.later)}
     row["Peers"] = ", ".join(f"{name} {duration(seconds)}" for name, seconds in peers.items())
     return row | (verdict(min(peers.values()) / ours.later, target) if peers else {})
+
+
+def contest(
+    work: str,
+    ours: Callable[[], Any],
+    first: float,
+    peers: dict,
+    target: float,
+    budget: float = 1.0,
+) -> tuple[dict[str, str], list]:
+    """`race` for calls in turns, and the peers' results. Our first call took `first` seconds."""
+    mine, *theirs = in_turns([ours, *peers.values()], budget)
+    seconds = {name: time.later for name, time in zip(peers, theirs, strict=True)}
+    return race(work, mine._replace(first=first), seconds, target), [t.result for t in theirs]
 
 
 def require(agrees: Any, work: str) -> None:

@@ -117,17 +117,47 @@ def hmmlearn_gaussians(params: dict) -> Any:
     return peer
 
 
-def stop_at(peer: Any, goal: float) -> Any:
-    """An hmmlearn model that stops as soon as it is within 0.01 of the objective `goal`."""
+HMMLEARN_FAMILIES = ("MultivariateGaussian", "GaussianMixture", "Poisson", "Categorical")
 
-    class Monitor(type(peer.monitor_)):
+
+def hmmlearn_family(name: str, params: dict) -> Any:
+    """hmmlearn's model for one of those families of ours, with no prior."""
+    from hmmlearn import hmm
+
+    size, common = len(params["initial"]), {"init_params": "", "implementation": "scaling"}
+    if name == "MultivariateGaussian":
+        peer = hmm.GaussianHMM(size, "full", covars_prior=0, **common)
+        peer.means_, peer.covars_ = params["loc"], params["covariance_matrix"]
+    elif name == "GaussianMixture":
+        peer = hmm.GMMHMM(size, params["probs"].shape[1], **common)
+        peer.weights_, peer.means_ = params["probs"], params["loc"][..., None]
+        peer.covars_ = params["scale"][..., None] ** 2
+    elif name == "Poisson":
+        peer = hmm.PoissonHMM(size, **common)
+        peer.lambdas_ = params["rate"][:, None]
+    else:
+        peer = hmm.CategoricalHMM(size, **common)
+        peer.emissionprob_ = params["probs"]
+    peer.startprob_, peer.transmat_ = params["initial"], params["transition"]
+    return peer
+
+
+def hmmlearn_em(
+    build: Callable[[Any], Any], start: Any, goal: float, y: np.ndarray, lengths: Any
+) -> Callable[[], float]:
+    """A call that fits the model `build(start)` until its objective is within 0.01 of `goal`."""
+
+    class Monitor(type(build(start).monitor_)):
         @property
         def converged(self) -> bool:
             return self.history[-1] > goal - 0.01
 
-    peer.n_iter = 5000
-    peer.monitor_ = Monitor(0, peer.n_iter, False)
-    return peer
+    def fit() -> float:
+        peer = build(start)
+        peer.n_iter, peer.monitor_ = 5000, Monitor(0, 5000, False)
+        return peer.fit(y.reshape(len(y), -1), lengths).monitor_.history[-1]
+
+    return fit
 
 
 def dynamax() -> Any:

@@ -10,7 +10,7 @@ from jax.scipy.stats import norm
 
 import bayeshmm as bh
 from benchmarks import peers, problems
-from benchmarks.harness import duration, installed, race, require, timed
+from benchmarks.harness import contest, duration, installed, once, race, require, timed
 
 SHAPES = [(3, 100_000), (2, 1_000_000), (5, 650_000), (7, 300_000), (16, 100_000), (64, 100_000)]
 
@@ -48,17 +48,14 @@ def queries() -> Iterator[dict]:
             ("smooth", "predict_proba"),
             ("decode", "predict"),
         ]:
-            work, ours = (
-                f"`{name}`, K={size}, T={steps:,}",
-                timed(partial(getattr(fit, name), y), 0.3),
-            )
-            theirs = {"hmmlearn": timed(partial(getattr(peer, method), y[:, None]), 0.3)}
+            work, ours = f"`{name}`, K={size}, T={steps:,}", partial(getattr(fit, name), y)
+            answer, first = once(ours)
+            others = {"hmmlearn": partial(getattr(peer, method), y[:, None])}
             if dynamax:
-                theirs["dynamax"] = timed(partial(dynamax[name], params, y), 0.3)
-            require(
-                all(np.allclose(ours.result, t.result, 1e-9, 1e-6) for t in theirs.values()), work
-            )
-            yield race(work, ours, {name: t.later for name, t in theirs.items()}, 2)
+                others["dynamax"] = partial(dynamax[name], params, y)
+            row, theirs = contest(work, ours, first, others, 2, 0.4)
+            require(all(np.allclose(answer, x, 1e-9, 1e-6) for x in theirs), work)
+            yield row
 
 
 def gradient() -> Iterator[dict]:

@@ -1,6 +1,7 @@
 """Effective samples and sweeps a second."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import jax
@@ -14,7 +15,7 @@ from arviz_stats.base import array_stats
 import bayeshmm as bh
 from bayeshmm.inference.workers import num_cores
 from benchmarks import peers, problems
-from benchmarks.harness import Timed, duration, installed, once, require, timed, verdict
+from benchmarks.harness import Timed, duration, in_turns, installed, require, timed, verdict
 
 # States, steps, the gap between means in standard deviations, the chance of staying, the target.
 CASES = [
@@ -103,14 +104,20 @@ def sweeps() -> Iterator[dict]:
     for size, steps in [(3, 100_000), (3, 10_000), (8, 20_000)]:
         y, probs = problems.symbols(size, steps)
         model = bh.HMM(size, bh.Categorical(), transitions=bh.Transitions(1))
-        ours = timed(lambda: model.fit_bayes(y, sampler="gibbs", num_warmup=100))
-        count = 4 * (100 + 1000 * ours.result.thin)
-        # One draw leaves the search for start values, which the peer is spared.
-        search = timed(lambda: model.fit_bayes(y, sampler="gibbs", num_warmup=0, num_samples=1), 0)
         start = hmm.HiddenMarkovModel(problems.sticky(size, 0.95), probs)
         start = hmm.MaximumLikelihoodHMM(start, 1, reversible=False, maxit=1).fit_fetch([y])
         peer = hmm.BayesianHMM(start, n_samples=300, reversible=False, stride=1)
-        theirs, seconds = once(lambda: peer.fit([y], n_burn_in=0).fetch_model())
+        fit = partial(model.fit_bayes, y, sampler="gibbs")
+        ours, (theirs, _, seconds), search = in_turns(
+            [
+                lambda: fit(num_warmup=100),
+                lambda: peer.fit([y], n_burn_in=0).fetch_model(),
+                # One draw leaves the search for start values, which the peer is spared.
+                lambda: fit(num_warmup=0, num_samples=1),
+            ],
+            2,
+        )
+        count = 4 * (100 + 1000 * ours.result.thin)
         stays = np.mean([np.diag(s.transition_model.transition_matrix) for s in theirs.samples], 0)
         work = f"Categorical, K={size}, T={steps:,}"
         require(

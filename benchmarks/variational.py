@@ -1,14 +1,15 @@
 """Variational Bayes: from the same start to the same bound, and the width of its intervals."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 import bayeshmm as bh
 from bayeshmm.results.diagnostics import quietly
-from benchmarks import problems
-from benchmarks.harness import once, race, require, timed
+from benchmarks import peers, problems
+from benchmarks.harness import contest, once, require
 
 PRIOR = bh.NormalInverseGamma(0.0, 0.01, 1.5, 0.5)
 
@@ -29,16 +30,14 @@ def variational() -> Iterator[dict]:
         with quietly():
             # The peer is given our first update, which we count and it does not.
             first = model.fit_vi(data, init=start, max_iter=0, num_samples=1)
-        ours = timed(lambda: model.fit_vi(data, init=start, tol=1e-3))
+        ours = partial(model.fit_vi, data, init=start, tol=1e-3)
+        fit, seconds = once(ours)
         # hmmlearn's bound leaves out the normal density's constant.
-        goal = ours.result.elbo + len(y) / 2 * np.log(2 * np.pi)
-
-        def fit() -> Any:
-            return _hmmlearn(first, goal).fit(y[:, None], lengths)
-
-        peer, seconds = once(fit) if len(y) > 1000 else timed(fit)[::2]
-        require(abs(peer.monitor_.history[-1] - goal) < 0.1, work)
-        yield race(work, ours, {"hmmlearn": seconds}, 2)
+        goal = fit.elbo + len(y) / 2 * np.log(2 * np.pi)
+        others = {"hmmlearn": peers.hmmlearn_em(_hmmlearn, first, goal, y, lengths)}
+        row, reached = contest(work, ours, seconds, others, 2)
+        require(np.allclose(reached, goal, 0, 0.1), work)
+        yield row
 
 
 def narrowness(repeats: int = 10) -> Iterator[dict]:
@@ -65,10 +64,8 @@ def _widths(fit: bh.Posterior, names: list[str]) -> np.ndarray:
     return (rows["95%"] - rows["5%"]).to_numpy()
 
 
-def _hmmlearn(start: Any, goal: float) -> Any:
+def _hmmlearn(start: Any) -> Any:
     from hmmlearn.vhmm import VariationalGaussianHMM
-
-    from benchmarks import peers
 
     (moves, initial, normal), size = start.factors, len(start.states)
     peer = VariationalGaussianHMM(size, "diag", init_params="", implementation="scaling")
@@ -81,4 +78,4 @@ def _hmmlearn(start: Any, goal: float) -> Any:
         setattr(peer, f"dof_{stage}_", 2 * source.shape * full)
         setattr(peer, f"scale_{stage}_", (2 * source.scale * full)[:, None])
     peer.covars_ = (normal.scale / normal.shape)[:, None]
-    return peers.stop_at(peer, goal)
+    return peer
