@@ -68,7 +68,13 @@ CLAIMS = [first_fit, transition_uncertainty, ml_map_bayes, diagnostics, numpyro_
 
 
 @pytest.mark.parametrize(
-    ("path", "claims"), list(zip(NOTEBOOKS, CLAIMS, strict=True)), ids=[p.stem for p in NOTEBOOKS]
+    ("path", "claims"),
+    [
+        pytest.param(
+            path, claims, id=path.stem, marks=[pytest.mark.slow] * (claims is numpyro_model)
+        )
+        for path, claims in zip(NOTEBOOKS, CLAIMS, strict=True)
+    ],
 )
 def test_the_notebook_runs_and_its_claims_hold(path, claims, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
