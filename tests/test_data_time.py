@@ -255,6 +255,15 @@ def reload(data, tmp_path):
     return Table.from_arrays(stored, json.loads(json.dumps(meta, allow_nan=False)))
 
 
+def test_an_index_saved_with_an_untrue_freq_opens():
+    index = dates("2024-03-28", "D", "UTC")
+    arrays, meta = as_table(pd.Series(0.0, index)).to_arrays()
+    # This is what pandas 2 holds after tz_convert.
+    meta = json.loads(json.dumps(meta).replace('"UTC"', '"Europe/Berlin"'))
+    loaded = Table.from_arrays(arrays, meta).index
+    assert_index_equal(loaded, index.tz_convert("Europe/Berlin"))
+
+
 @pytest.mark.parametrize(
     "index",
     [

@@ -202,7 +202,7 @@ def _instants(values: Any) -> pd.Index:
 
 def _dates(values: np.ndarray, **options: Any) -> pd.Index:
     try:
-        return pd.to_datetime(values, **options)
+        return pd.DatetimeIndex(pd.to_datetime(values, **options))
     except ValueError:
         # UTC offsets that change with daylight saving name instants, but no time zone.
         if any(pd.Timestamp(value).tz is None for value in values):

@@ -9,6 +9,7 @@ from __future__ import annotations
 import datetime
 import math
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import fields
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
@@ -152,7 +153,10 @@ def _coded(codes: np.ndarray, distinct: Any) -> np.ndarray:
 def _dates(instants: np.ndarray, zone: str | None, freq: Any, name: Any) -> pd.Index:
     index = pd.DatetimeIndex(instants, name=name)
     index = index if zone is None else index.tz_localize("UTC").tz_convert(zone)
-    return pd.DatetimeIndex(index, freq=freq)
+    # pandas 2 leaves freq="D" on an index whose change of time zone has made it untrue.
+    with suppress(ValueError):
+        return pd.DatetimeIndex(index, freq=freq)
+    return index
 
 
 def _offset(name: str, n: int, normalize: bool, options: dict[str, Any]) -> Any:
