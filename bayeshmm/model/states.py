@@ -7,6 +7,7 @@ writes its statistics once, against the interface that the two share.
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import jax
@@ -66,7 +67,7 @@ class Expected(States):
             if on_accelerator():
                 return weighted.sum(0)
             # Adding slices first fuses all that makes the term into one vectorised pass.
-            weighted = sum(jnp.split(weighted, math.gcd(len(term), _SLICES)))
+            weighted = reduce(jnp.add, jnp.split(weighted, math.gcd(len(term), _SLICES)))
             if self.first is not None and self.first.ndim == 2:
                 return lanes.stored(weighted, self.first).sum(0)
             # XLA sums a column at a time, and a product is vectorised along the rows.
