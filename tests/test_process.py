@@ -177,6 +177,21 @@ def test_the_bar_is_for_terminals(terminal, progress, shown, monkeypatch):
     assert "Sampling (Gibbs)" in text and "100%" in text if shown else text == "end"
 
 
+def test_a_lone_task_on_the_callers_thread_moves_the_bar(monkeypatch):
+    seen = []
+    monkeypatch.setattr(workers, "_REDRAW_SECONDS", -1)
+    monkeypatch.setattr(workers.Workers, "_show", lambda _, label, share: seen.append(share))
+
+    def task(amounts, tick):
+        for amount in amounts:
+            tick(amount)
+        return threading.current_thread()
+
+    with workers.Workers(cells=1) as pool:
+        assert pool.map(task, [[1, 3]], "", 4) == [threading.current_thread()]
+    assert seen == [0.25, 1]
+
+
 def test_a_program_with_no_console(posterior, monkeypatch):
     monkeypatch.setattr(sys, "stderr", None)
     assert_array_equal(MODEL.fit_bayes(Y).packed, posterior.packed)

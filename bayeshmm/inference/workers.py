@@ -19,6 +19,7 @@ Tick = Callable[[float], None]
 T = TypeVar("T")
 
 _QUIET_SECONDS = 1.5
+_REDRAW_SECONDS = 0.2
 # Compiled code is deaf to Ctrl-C, so from this many cells on even a lone task gets a thread.
 _WORTH_A_THREAD = 1_000_000
 
@@ -47,7 +48,7 @@ class Workers:
         self._is_brief = executor is None and cells < _WORTH_A_THREAD
         self._executor = None if executor is None else _usable(executor)
         self._shown = progress and _is_watched(sys.stderr)
-        self._began = time.monotonic()
+        self._began = self._drawn = time.monotonic()
         self._stopped = threading.Event()
         self._threads = ThreadPoolExecutor(num_cores())
         self._bar: Any = None
@@ -75,7 +76,7 @@ class Workers:
             done[i] = min(done[i] + amount / work, 1)
             if self._stopped.is_set():
                 raise CancelledError
-            if is_inline:
+            if is_inline and time.monotonic() - self._drawn > _REDRAW_SECONDS:
                 self._show(label, done[i])
 
         def submit(i: int) -> Future:
@@ -104,9 +105,9 @@ class Workers:
             from tqdm import tqdm
 
             layout = "{desc:<22} {percentage:3.0f}%|{bar}| {elapsed}"
-            self._bar = tqdm(total=1, desc=label, bar_format=layout, leave=False, miniters=0)
-        self._bar.set_description_str(label, refresh=False)
-        self._bar.update(fraction - self._bar.n)
+            self._bar = tqdm(total=1, desc=label, bar_format=layout, leave=False)
+        self._bar.n, self._drawn = fraction, time.monotonic()
+        self._bar.set_description_str(label)
 
 
 def shared_out(task: Callable[[Any], T], items: Sequence) -> list[T]:
@@ -164,7 +165,7 @@ def _run(task: Callable[[Any, Tick], T], item: Any, tick: Tick, device: Any) -> 
 
 def _finishes_soon(future: Future) -> bool:
     try:
-        future.result(timeout=0.2)
+        future.result(timeout=_REDRAW_SECONDS)
     except TimeoutError:
         return future.done()
     return True
