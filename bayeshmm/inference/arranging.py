@@ -26,10 +26,14 @@ def forgets(joint: Joint) -> bool:
     return bool(moves.all() or markov.is_primitive(moves))
 
 
+def suits_lanes(joint: Joint, steps: int) -> bool:
+    """Whether weaving this many steps pays."""
+    return lanes.suit(steps, joint.num_states) and forgets(joint)
+
+
 def in_lanes(joint: Joint, batch: Batch) -> Batch:
-    """The batch woven, if that pays."""
-    pays = lanes.suit(len(batch.first), joint.num_states) and forgets(joint)
-    return batch.woven() if pays else batch
+    """The batch woven, if that pays, for many passes."""
+    return batch.woven() if suits_lanes(joint, len(batch.first)) else batch
 
 
 def for_fitting(joint: Joint, batch: Batch, start: np.ndarray | None = None) -> Batch:

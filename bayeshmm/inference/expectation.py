@@ -54,7 +54,7 @@ def stepper(
     """A function that takes one step of `method`, in windows or whole. `start` is packed."""
     batch = for_fitting(joint, batch, start)
     windows = Windows(joint, batch)
-    steps_of = cache(windows.batch)
+    steps_of = cache(lambda window: in_lanes(joint, windows.batch(window)))
     whole = cache(lambda: resident((joint, in_lanes(joint, batch))))
 
     def step(at: Any) -> np.ndarray:

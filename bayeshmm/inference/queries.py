@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 
 from bayeshmm.data import Table
-from bayeshmm.inference.arranging import in_lanes
+from bayeshmm.inference.arranging import suits_lanes
 from bayeshmm.inference.chains import key_of, seed_words
 from bayeshmm.inference.compiling import compiled
 from bayeshmm.inference.devices import placed
@@ -69,9 +69,12 @@ def by_windows(
     windows = Windows(joint, batch)
     whole: dict[int, np.ndarray] = {}
 
+    def suited(steps: Batch) -> Query:
+        return _weaving(query) if suits_lanes(joint, len(steps.first)) else query
+
     def task(window: Window) -> tuple[Answer, Array]:
         steps = windows.batch(window)
-        *answer, seams = _at_one(query, False, joint, steps, packed[0], None, window.edges)
+        *answer, seams = _at_one(suited(steps), False, joint, steps, packed[0], None, window.edges)
         leaves, structure = jax.tree.flatten(Answer(*answer))
         for i, rows in enumerate(map(np.asarray, leaves)):
             if rows.ndim:
@@ -82,14 +85,15 @@ def by_windows(
 
     each = None if len(packed) > 1 or joint.new_groups(batch) else windows.map(task)
     if each is None:
-        return over_draws(query, joint, in_lanes(joint, batch.padded()), packed, None, seed)
+        batch = batch.padded()
+        return over_draws(suited(batch), joint, batch, packed, None, seed)
     leaves, structure = jax.tree.flatten(summed(each))
     answer = jax.tree.unflatten(structure, [whole.get(i, x) for i, x in enumerate(leaves)])
     return answer._replace(each=jax.tree.map(lambda x: x[None], answer.each))
 
 
 def _work(joint: Joint, batch: Batch) -> int:
-    return batch.first.size * joint.num_states
+    return len(batch.first) * joint.num_states
 
 
 def _over_one(
@@ -160,6 +164,12 @@ def require_possible(joint: Joint, batch: Batch, table: Table, packed: np.ndarra
             "the data are impossible. Look at the zeros in the initial, transition and emission "
             "probabilities."
         )
+
+
+@cache
+def _weaving(query: Query) -> Query:
+    """The query on its steps woven, which for one pass is quicker than weaving on the host."""
+    return lambda joint, batch, *rest: query(joint, batch.woven(), *rest)
 
 
 @cache

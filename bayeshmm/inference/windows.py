@@ -16,7 +16,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayeshmm.inference.arranging import forgets, in_lanes
+from bayeshmm.inference.arranging import forgets
 from bayeshmm.inference.workers import shared_out
 from bayeshmm.kernels import lanes
 from bayeshmm.kernels.scaled import least_safe_move
@@ -84,7 +84,7 @@ class Windows:
         batch = self._batch.rows(itemgetter(slice(window.offset, window.offset + self._length)))
         real = np.zeros(self._length, bool)
         real[window.begin : window.end] = True
-        return in_lanes(self._joint, replace(batch, real=real))
+        return replace(batch, real=real)
 
     def _cut(self, margin: int) -> list[Window]:
         steps, inner = int(np.count_nonzero(self._batch.real)), self._length - 2 * margin

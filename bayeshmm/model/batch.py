@@ -88,19 +88,23 @@ class Batch:
         return replace(self, **map_rows(change, by_step))
 
     def woven(self) -> "Batch":
-        """The steps in the order in which `kernels.lanes` takes them."""
-
-        def weave(array: np.ndarray) -> np.ndarray:
-            # Most flags are the same at every step.
-            if not array.size or (array.itemsize <= 2 and array.min() == array.max()):
-                return array
-            abreast = lanes.abreast(array)
-            woven = _aligned(abreast.shape, array.dtype)
-            woven[:] = abreast
-            return woven.reshape(array.shape)
-
-        woven = self.rows(weave)
+        """The steps in the order that `kernels.lanes` takes, on the host or under `jit`."""
+        if isinstance(self.first, np.ndarray):
+            woven = self.rows(_woven)
+        else:
+            # Without the barrier, weaving would be fused into each use, where it stops vectorising.
+            woven = jax.lax.optimization_barrier(self.rows(lanes.weave))
         return replace(woven, first=woven.first.reshape(-1, lanes.LANES))
+
+
+def _woven(array: np.ndarray) -> np.ndarray:
+    # Most flags are the same at every step.
+    if not array.size or (array.itemsize <= 2 and array.min() == array.max()):
+        return array
+    abreast = lanes.abreast(array)
+    woven = _aligned(abreast.shape, array.dtype)
+    woven[:] = abreast
+    return woven.reshape(array.shape)
 
 
 def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
