@@ -35,10 +35,10 @@ import bayeshmm as bh
 from benchmarks import problems
 from benchmarks.harness import once
 {setup}
-seconds = min(once(call)[1] for _ in range({calls}))
+result, seconds = min((once(call) for _ in range({calls})), key=lambda both: both[1])
 unit = 1 if sys.platform == "darwin" else 1024
 peak = unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-print(json.dumps([seconds, peak / 1e9]))
+print(json.dumps([seconds, peak / 1e9, getattr(result, "iterations", "")]))
 """
 _ML = """
 y = problems.gaussians(4, {steps}).y
@@ -62,8 +62,9 @@ def startup() -> Iterator[dict]:
 
 def scale() -> Iterator[dict]:
     def measure(work: str, setup: str, calls: int) -> tuple[dict, float]:
-        (seconds, peak), _ = in_new_process(_MEASURE.format(setup=setup, calls=calls))
-        return {"Work": work, "Time": duration(seconds), "Peak memory": f"{peak:.2f} GB"}, seconds
+        (seconds, peak, count), _ = in_new_process(_MEASURE.format(setup=setup, calls=calls))
+        row = {"Work": work, "Time": duration(seconds), "Iterations": str(count)}
+        return row | {"Peak memory": f"{peak:.2f} GB"}, seconds
 
     for sizes, length in [((10**5, 10**6, 10**7), None), ((10**5, 10**6), 100)]:
         before = None
