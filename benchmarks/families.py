@@ -44,7 +44,14 @@ CASES = [
     (bh.Beta(), {"concentration1": 20 * SHARES, "concentration0": 20 - 20 * SHARES}, dist.Beta),
     (bh.VonMises(), {"loc": np.array([-2.0, 0, 2]), "concentration": 4.0}, dist.VonMises),
     (bh.Poisson(), {"rate": SIZES}, dist.Poisson),
-    (bh.NegativeBinomial(), {"mean": 3 * SIZES, "concentration": 8.0}, dist.NegativeBinomial2),
+    (
+        bh.NegativeBinomial(),
+        {"mean": 3 * SIZES, "concentration": 8.0},
+        # NegativeBinomial2 is right to only seven digits on JAX 0.10.
+        lambda mean, concentration: dist.NegativeBinomialLogits(
+            concentration, jnp.log(mean / concentration)
+        ),
+    ),
     (
         bh.ZeroInflated(bh.Poisson()),
         {"gate": 0.2, "rate": 2 * SIZES},
