@@ -20,7 +20,7 @@ def warn_of_index(index: pd.Index | None, order: np.ndarray | None, lengths: np.
         return
     labels = index.get_level_values(-1)
     dates = clock.dates_in(labels)
-    if dates is None:
+    if dates is None or (order is None and _rises_evenly(dates)):
         return
     order = np.arange(len(dates)) if order is None else order
     following = grid.followers(lengths)
@@ -48,6 +48,12 @@ def warn_of_index(index: pd.Index | None, order: np.ndarray | None, lengths: np.
             'freq="rows".'
         )
         warn(gaps.argmax(), "skips ahead", remedy)
+
+
+def _rises_evenly(dates: pd.Index) -> bool:
+    """The usual case, which this settles far sooner than a look within each sequence."""
+    gaps = np.diff(dates.asi8)
+    return not len(gaps) or bool(0 <= gaps.min() == gaps.max())
 
 
 def _skips(dates: pd.Index, gaps: np.ndarray) -> bool:
