@@ -44,13 +44,11 @@ def ml() -> Iterator[dict]:
 
 def _other_families(steps: int = 50_000) -> Iterator[dict]:
     """The rest of hmmlearn's families, from the truth but for the chance of staying."""
-    chain = {"initial": np.full(3, 1 / 3), "transition": problems.sticky(3, 0.95)}
     for family, values, _ in families.CASES:
         name, model = type(family).__name__, bh.HMM(3, family)
         if name not in peers.HMMLEARN_FAMILIES:
             continue
-        known = model.with_params(**chain, **values)
-        y = known.simulate(steps).drop(columns="state").to_numpy().squeeze()
+        known, y = families.simulated(model, values, steps)
         start = {key: x.to_numpy() for key, x in known.params.items()}
         start["transition"] = problems.sticky(3, 0.7)
         ours = partial(model.fit_ml, y, init=start, tol=1e-3)

@@ -12,6 +12,7 @@ from benchmarks import peers, problems
 from benchmarks.harness import duration, in_turns, race, require, timed
 
 STEPS = 20_000
+CHAIN = {"initial": np.full(3, 1 / 3), "transition": problems.sticky(3, 0.95)}
 SIZES = np.array([1.0, 4, 12])
 SHARES = np.array([0.15, 0.5, 0.85])
 ROWS = 0.1 + 0.7 * np.eye(3)
@@ -64,18 +65,22 @@ CASES = [
 ]
 
 
+def simulated(model: bh.HMM, values: dict, steps: int) -> tuple[bh.Fit, np.ndarray]:
+    """A model of three states at a case's values, and observations from it."""
+    known = model.with_params(**CHAIN, **values)
+    return known, known.simulate(steps).drop(columns="state").to_numpy().squeeze()
+
+
 def families() -> Iterator[dict]:
-    chain = {"initial": np.full(3, 1 / 3), "transition": problems.sticky(3, 0.95)}
     for family, values, distribution in CASES:
         model = bh.HMM(3, family)
-        known = model.with_params(**chain, **values)
-        y = known.simulate(STEPS).drop(columns="state").to_numpy().squeeze()
+        known, y = simulated(model, values, STEPS)
 
         @jax.enable_x64(True)
         @jax.jit
         def plain(values: dict, y: np.ndarray) -> jax.Array:
             terms = distribution(**values).log_prob(y[:, None])
-            return peers.forward_scan(*map(jnp.log, chain.values()), terms)
+            return peers.forward_scan(*map(jnp.log, CHAIN.values()), terms)
 
         ours, theirs = in_turns([lambda: known.score(y), lambda: float(plain(values, y))], 0.2)
         work = f"`{type(family).__name__}`, T={STEPS:,}"
