@@ -7,6 +7,8 @@ from enumeration import enumerate_paths
 from scipy import special, stats
 
 import bayeshmm as bh
+from bayeshmm.data import as_table
+from bayeshmm.inference.arranging import forgets
 
 COEF = np.array([[[0, 0], [-1.0, 2.0]], [[-0.5, -1.5], [0, 0]]])
 LOC, INITIAL = np.array([0.0, 2.5]), np.array([0.7, 0.3])
@@ -215,3 +217,21 @@ def test_elk_by_default_bayes(elk):
     at = {"dist_water": [200, 1500]}
     low, high = post.stationary(at).quantile([0.05, 0.95], ["chain", "draw"])
     assert ((low < known.stationary(at)) & (known.stationary(at) < high)).all()
+
+
+def test_every_kind_of_transitions_knows_its_possible_moves():
+    onward = np.array([[1, 1], [0, 1]], bool)
+    data = bh.Data(
+        pd.DataFrame({"y": np.arange(8.0), "x": np.arange(8.0) % 3, "g": np.arange(8) // 4}),
+        sequence="g",
+    )
+    for moves in (
+        bh.Transitions(allowed=onward),
+        bh.Transitions(allowed=onward, pooled_by="g"),
+        bh.LogitTransitions(["x"], allowed=onward),
+    ):
+        joint = bh.HMM(2, {"y": bh.Gaussian()}, transitions=moves).bind(as_table(data))
+        np.testing.assert_array_equal(joint.transitions.possible, onward)
+        assert not forgets(joint)
+    mixture = bh.Mixture(2, bh.Gaussian([0, 1], 1)).with_params(weights=[0, 1])
+    np.testing.assert_array_equal(mixture.joint.transitions.possible, [[0, 1], [0, 1]])

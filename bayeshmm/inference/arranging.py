@@ -22,7 +22,7 @@ def forgets(joint: Joint) -> bool:
     """
     if joint.transitions.is_independent or parallel.on_accelerator():
         return False
-    moves = joint.start.get("transition", np.ones((1, 1))) > 0
+    moves = joint.transitions.possible
     return bool(moves.all() or markov.is_primitive(moves))
 
 

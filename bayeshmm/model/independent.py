@@ -19,6 +19,10 @@ class IndependentPart(TransitionPart):
 
     is_independent = True
 
+    @property
+    def possible(self) -> np.ndarray:
+        return self.matrix({"weights": np.asarray(self.parameters[0].start)}, None) > 0
+
     def read(self, table: Table) -> np.ndarray:
         return np.ones(table.num_steps, bool)
 

@@ -49,6 +49,10 @@ class LogitPart(TransitionPart):
     allowed: Array
     centre: Array
 
+    @property
+    def possible(self) -> np.ndarray:
+        return np.asarray(self.allowed)
+
     def read(self, table: Table) -> dict:
         return {"terms": self.design.matrix(table, moved_into(table))} | self.read_groups(table)
 

@@ -29,6 +29,12 @@ class TransitionPart(Part):
     # Whether every row of the matrix is also the initial distribution, as in a mixture.
     is_independent = False
 
+    @property
+    def possible(self) -> np.ndarray:
+        """Whether each move, (K, K), can occur: at some step, in some group. Not under `jit`."""
+        matrices = np.concatenate([self.parameters[0].start[None], *(p.start for p in self.pooled)])
+        return (matrices > 0).any(0)
+
     def read(self, table: Table) -> Any:
         return self.read_groups(table) or None
 
