@@ -16,6 +16,7 @@ from scipy import stats
 
 import bayeshmm as bh
 from bayeshmm.inference.estimators import NoEstimateError
+from bayeshmm.model.emissions import large
 from bayeshmm.model.emissions.special import log_rising, von_mises_mass
 
 STATES = np.arange(300) // 30 % 2
@@ -232,3 +233,51 @@ def test_the_log_rising_factorial_equals_its_product(x):
     product = np.append(0, np.log1p(np.arange(5000) / x).cumsum())[counts]
     with jax.enable_x64(True):
         assert_allclose(log_rising(np.array(x), counts), product, rtol=1e-12, atol=1e-13)
+
+
+@pytest.mark.parametrize("size", 10.0 ** np.arange(2, 13))
+def test_incomplete_beta_and_gamma_at_any_size(size):
+    z = np.linspace(-7, 7, 57)[:, None]
+    # SciPy itself is off by 1e-5 for equal shapes of 1e12, where the law is normal to 1e-12.
+    a = np.minimum([0.5, 3, 200, 9e3, 1.1e4, 1e6, size / 100, 1e9], size)
+    mean = a / (a + size)
+    x = np.clip(mean + z * np.sqrt(mean * (1 - mean) / (a + size)), 0, 1)
+    y = np.maximum(a + z * np.sqrt(a), 0)
+    with jax.enable_x64(True):
+        below = np.array(jax.jit(large.betainc)(a, size, x))
+        mirrored = np.array(jax.jit(large.betainc)(size, a, 1 - x, x))
+        gamma = jax.jit(large.gamma_tail, static_argnums=2)
+        lower, upper = np.array(gamma(a, y, False)), np.array(gamma(a, y, True))
+    assert_allclose([below, 1 - mirrored], [stats.beta.cdf(x, a, size)] * 2, rtol=0, atol=3e-7)
+    # SciPy's series stops early in the lower tail of large shapes, where the cube root is normal.
+    cube_root = stats.norm.cdf(np.cbrt(y / a), 1 - 1 / (9 * a), np.sqrt(1 / (9 * a)))
+    expected = np.where(a < 1e6, stats.gamma.cdf(y, a), cube_root)
+    assert_allclose([lower, 1 - upper], [expected] * 2, rtol=0, atol=1e-8)
+
+
+@pytest.mark.parametrize("rate", [1e3, 12345.6, 1e5])
+def test_large_poisson_draws_step_where_the_distribution_function_does(rate):
+    counts = np.round(rate + np.linspace(-4, 4, 81) * np.sqrt(rate))
+    steps = stats.norm.ppf(stats.poisson.cdf(counts, rate) + np.array([[-1e-7], [1e-7]]))
+    with jax.enable_x64(True):
+        drawn = jax.jit(large.poisson_quantile)(steps, rate)
+    np.testing.assert_array_equal(drawn, [counts, counts + 1])
+
+
+@pytest.mark.parametrize(
+    ("family", "law"),
+    [
+        (bh.Poisson(1e8), stats.poisson(1e8)),
+        (bh.ZeroInflated(bh.Poisson(1e10), gate=0), stats.poisson(1e10)),
+        (bh.NegativeBinomial(1e8, 1e9), stats.nbinom(1e9, 1 / 1.1)),
+        (bh.Regression(coef=[[np.log(1e8)]], response="poisson"), stats.poisson(1e8)),
+        (bh.Binomial(10**9, 0.3), stats.binom(10**9, 0.3)),
+    ],
+)
+def test_large_counts_are_drawn_and_ranked_by_their_law(family, law):
+    known = bh.HMM(1, family, initial=[1]).with_params(transition=[[1]])
+    y = known.simulate(130)["y"]
+    ranks = known.residuals(y, kind="uniform")["y"]
+    assert ranks.between(law.cdf(y - 1) - 1e-6, law.cdf(y) + 1e-6).all()
+    spreads = known.predictive_check(y).simulated["y", "sd"]
+    assert (spreads**2).mean() * 130 / 129 == pytest.approx(law.var(), rel=0.02)

@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-from jax.scipy.special import betainc, gammaincc
 from numpyro.distributions import constraints
 
 from bayeshmm.data import Table
@@ -15,6 +14,7 @@ from bayeshmm.kernels.trellis import safe_log, sum_states
 from bayeshmm.model.conjugate import Beta, Dirichlet
 from bayeshmm.model.emissions.categorical import beta_for
 from bayeshmm.model.emissions.family import Columns, Family, Observed
+from bayeshmm.model.emissions.large import betainc, poisson
 from bayeshmm.model.emissions.special import binomial_cdf, log_factorial, log_rising
 from bayeshmm.model.initial import dirichlet_for
 from bayeshmm.model.parameter import Axes, Slot
@@ -45,10 +45,14 @@ class NegativeBinomial(Family):
         return self.over_seen(terms - observed["log_factorial"][:, None], observed)
 
     def cdf(self, y: Array, mean: Array, concentration: Array) -> Array:
-        count = jnp.floor(jnp.maximum(y, 0)) + 1
-        exact = betainc(concentration, count, concentration / (concentration + mean))
-        # ML sends the concentration to infinity on Poisson data, where betainc loses its digits.
-        return jnp.where(y < 0, 0, jnp.where(concentration > 1e9, gammaincc(count, mean), exact))
+        count, total = jnp.floor(jnp.maximum(y, 0)) + 1, concentration + mean
+        below = betainc(concentration, count, concentration / total, mean / total)
+        return jnp.where(y < 0, 0, below)
+
+    def sample(self, key: Array, values: Values, observed: Observed) -> Array:
+        (rate_key, key), size = jax.random.split(key), values["concentration"]
+        rate = dist.Gamma(size, size / values["mean"]).sample(rate_key)
+        return poisson(key, rate).astype(int)
 
     def features(self, observed: Observed) -> np.ndarray:
         return np.log1p(super().features(observed))

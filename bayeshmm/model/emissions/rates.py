@@ -5,13 +5,13 @@ from typing import ClassVar
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-from jax.scipy.special import gammaincc
 from numpyro.distributions import constraints
 
 from bayeshmm.data import Table
 from bayeshmm.kernels.trellis import safe_log
 from bayeshmm.model.conjugate import Gamma
 from bayeshmm.model.emissions.family import Columns, Family, Observed
+from bayeshmm.model.emissions.large import gamma_tail, poisson
 from bayeshmm.model.emissions.special import log_factorial
 from bayeshmm.model.parameter import Slot
 from bayeshmm.model.pytree import Array, Values
@@ -58,7 +58,10 @@ class Poisson(RateFamily):
         return dist.Poisson(rate)
 
     def cdf(self, y: Array, rate: Array) -> Array:
-        return jnp.where(y < 0, 0, gammaincc(jnp.floor(y) + 1, rate))
+        return jnp.where(y < 0, 0, gamma_tail(jnp.floor(y) + 1, rate, upper=True))
+
+    def sample(self, key: Array, values: Values, observed: Observed) -> Array:
+        return poisson(key, values["rate"]).astype(int)
 
     def events_and_exposure(self, y: Array) -> tuple[Array, Array]:
         return y, 1.0

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions import constraints
 
-from bayeshmm.model.emissions import categorical, gaussian, lags, multivariate, rates
+from bayeshmm.model.emissions import categorical, gaussian, lags, large, multivariate, rates
 from bayeshmm.model.emissions.family import Family, Observed
 from bayeshmm.model.pytree import Array, Values
 
@@ -138,9 +138,7 @@ class Poisson(Response):
         return jax.random.key_data(jax.random.split(key, len(observed["y"])))
 
     def draw(self, predictor: Array, noise: Any) -> Array:
-        # Larger rates would overflow the integers.
-        rate = jnp.exp(jnp.minimum(predictor, 40))
-        return jax.random.poisson(jax.random.wrap_key_data(noise), rate).astype(float)
+        return large.poisson(jax.random.wrap_key_data(noise), jnp.exp(predictor))
 
 
 class Logistic(Response):

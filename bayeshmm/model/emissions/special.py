@@ -4,9 +4,10 @@ import math
 
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import betainc, i0e
+from jax.scipy.special import i0e
 from scipy.special import gammaln
 
+from bayeshmm.model.emissions.large import betainc
 from bayeshmm.model.pytree import Array
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(24)
@@ -40,7 +41,7 @@ def log_factorial(counts: np.ndarray) -> np.ndarray:
 
 
 def binomial_cdf(y: Array, total: Array, probs: Array) -> Array:
-    inside = betainc(jnp.maximum(total - y, 1), jnp.maximum(y, 0) + 1, 1 - probs)
+    inside = betainc(jnp.maximum(total - y, 1), jnp.maximum(y, 0) + 1, 1 - probs, probs)
     return jnp.where(y < 0, 0, jnp.where(y >= total, 1, inside))
 
 
