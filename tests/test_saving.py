@@ -186,6 +186,34 @@ def test_subclasses_keep_their_own_fields(posterior, tmp_path):
     np.testing.assert_array_equal(reloaded(fit, tmp_path, families=[Traced]).elbo, fit.elbo)
 
 
+def test_a_full_disk_is_an_error_and_not_a_crash(saved, tmp_path):
+    pytest.importorskip("resource")
+    path = tmp_path / "fit.nc"
+    path.write_text("old")
+    code = """import errno, resource, sys, bayeshmm
+fit = bayeshmm.load(sys.argv[1])
+for size in (0, 3_000, 200_000):
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, -1))
+    try:
+        fit.save(sys.argv[2])
+    except OSError as error:
+        print(errno.errorcode[error.errno])"""
+    command = [sys.executable, "-c", code, saved, path]
+    run = subprocess.run(command, capture_output=True, text=True, check=True, cwd=ROOT)
+    assert run.stdout.split() == ["EFBIG"] * 3
+    assert path.read_text() == "old" and list(tmp_path.iterdir()) == [path]
+
+
+def test_long_names_are_cut_to_what_netcdf_holds(tmp_path):
+    names = [f"{'é' * 100}{middle}{'é' * 100}" for middle in "ab"]
+    model = bh.HMM(2, {names[0]: bh.Gaussian(), names[1]: bh.Categorical()})
+    reloaded(unfitted(model, {names[0]: Y, names[1]: STATE}), tmp_path)
+    with xr.open_datatree(tmp_path / "fit.nc", engine="h5netcdf") as tree:
+        written = [name for group in tree.children.values() for name in group.variables]
+    assert max(len(name.encode()) for name in written) < 256
+    assert sum(name.endswith(("é_loc", "é_scale", "é_probs")) for name in written) == 3
+
+
 def test_a_failed_save_leaves_the_old_file(posterior, tmp_path, monkeypatch):
     path = tmp_path / "fit.nc"
     path.write_text("old")

@@ -25,30 +25,40 @@ _SEAL_SIZE = len(_SEAL) + 64
 
 def write(path: str | os.PathLike, groups: dict[str, "xr.Dataset"]) -> None:
     """Replace `path` with a whole file, or else leave it as it was."""
-    import xarray as xr
-
     target = Path(path).expanduser().resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot save to {path}: there is no folder {target.parent}.")
     if target.exists() and not target.is_file():
         raise ValueError(f"Cannot save to {path}, which is not a file. Give a file's name.")
-    root = xr.Dataset(attrs={"format": FORMAT, "format_version": VERSION})
+    content = _netcdf(groups)
     with tempfile.TemporaryDirectory(prefix=".bayeshmm-", dir=target.parent) as folder:
         draft = Path(folder, "fit.nc")
-        xr.DataTree.from_dict({"/": root} | groups).to_netcdf(draft, engine="h5netcdf")
-        seal(draft)
+        with draft.open("wb") as file:
+            file.write(content)
+            file.write(seal(content))
+            file.flush()
+            os.fsync(file.fileno())
         if target.exists():
             shutil.copymode(target, draft)
         draft.replace(target)
 
 
-def seal(path: Path) -> None:
-    """Append the checksum of the file, and flush it to the disk."""
-    with path.open("r+b") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
-        file.write(_SEAL + digest.encode())
-        file.flush()
-        os.fsync(file.fileno())
+def seal(content: bytes | memoryview) -> bytes:
+    """The last line of a file with this content."""
+    return _SEAL + hashlib.sha256(content).hexdigest().encode()
+
+
+def _netcdf(groups: dict[str, "xr.Dataset"]) -> bytes:
+    """In memory, since HDF5 crashes the process when a write to the disk fails."""
+    import h5netcdf
+    from xarray.backends import H5NetCDFStore
+
+    buffer = io.BytesIO()
+    with h5netcdf.File(buffer, "w") as file:
+        file.attrs.update(format=FORMAT, format_version=VERSION)
+        for name, dataset in groups.items():
+            dataset.dump_to_store(H5NetCDFStore(file.create_group(name), mode="w"))
+    return buffer.getvalue()
 
 
 def read(path: str | os.PathLike) -> dict[str, "xr.Dataset"]:
@@ -62,7 +72,7 @@ def read(path: str | os.PathLike) -> dict[str, "xr.Dataset"]:
         content = start + file.read()
     body, last = memoryview(content)[:-_SEAL_SIZE], content[-_SEAL_SIZE:]
     sealed = last.startswith(_SEAL)
-    if sealed and hashlib.sha256(body).hexdigest().encode() != last[len(_SEAL) :]:
+    if sealed and seal(body) != last:
         raise ValueError("It is damaged: its checksum does not match. Restore it from a copy.")
     try:
         with h5py.File(io.BytesIO(content)) as opened:

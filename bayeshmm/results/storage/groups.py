@@ -1,6 +1,7 @@
 """The groups of a file that ArviZ reads, under names that netCDF can hold."""
 
 import re
+import zlib
 from collections.abc import Hashable, Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 Variables = dict[Hashable, tuple[Any, np.ndarray]]
 
 _UNWRITABLE = "\x00-\x1f\x7f\ud800-\udfff"
+_LONGEST_NAME = 240  # in bytes; netCDF's own library cannot open a file with one of over 255
 
 
 def public_groups(fit: Fitted) -> tuple[dict[str, "xr.Dataset"], dict[str, tuple[str, str]]]:
@@ -64,11 +66,21 @@ def _dataset(variables: Variables) -> tuple["xr.Dataset", dict[Hashable, str]]:
 def _safe_names(names: Iterable[Hashable]) -> list[str]:
     safe: list[str] = []
     for name in names:
-        text = re.sub(rf"[/{_UNWRITABLE}]|^\W|\s$|^$", "_", str(name))
+        text = _shortened(re.sub(rf"[/{_UNWRITABLE}]|^\W|\s$|^$", "_", str(name)))
         while text in safe:
             text += "_"
         safe.append(text)
     return safe
+
+
+def _shortened(name: str) -> str:
+    """A checksum replaces the middle of a long name. The end tells its parameters apart."""
+    encoded = name.encode()
+    if len(encoded) <= _LONGEST_NAME:
+        return name
+    return (b"%b_%08x_%b" % (encoded[:150], zlib.crc32(encoded), encoded[-50:])).decode(
+        errors="ignore"
+    )
 
 
 def _labels(labels: Any) -> np.ndarray:
@@ -77,4 +89,4 @@ def _labels(labels: Any) -> np.ndarray:
         return np.arange(len(labels))
     if {type(label) for label in labels} <= {int, float} and np.array(labels).dtype != object:
         return np.array(labels)
-    return np.array([re.sub(f"[{_UNWRITABLE}]", "?", str(label)) for label in labels], object)
+    return np.array([re.sub(f"[{_UNWRITABLE}]", "?", str(label)) for label in labels])
