@@ -231,6 +231,38 @@ def test_bad_covariates_are_named(frame, covariates, message):
         bh.HMM(2, {"y": bh.Regression(covariates)}).fit_ml(data)
 
 
+@pytest.mark.parametrize(
+    "family",
+    [
+        bh.Regression(["x", "double"], coef=bh.Pooled("who")),
+        bh.ZeroInflated(bh.Regression(["x", "double"], response="poisson")),
+    ],
+)
+def test_collinear_terms_are_refused_in_any_regression(frame, family):
+    data = frame.assign(y=frame.y.abs().round(), double=2 * frame.x, who=frame.index // 170)
+    with pytest.raises(ValueError, match="'double' is collinear with 'x'"):
+        bh.HMM(2, {"y": family}).fit_bayes(bh.Data(data, sequence="who"))
+
+
+@pytest.mark.parametrize("response", ["logistic", "poisson"])
+def test_separation_is_a_problem(survey, response):
+    data = survey[0].assign(y=np.arange(130) % 2 * (survey[0].site != "c"))
+    model = bh.HMM(1, bh.Regression(["year", "site"], response=response))
+    with pytest.warns(bh.FitWarning, match=r"determine coef\[0, site\[c\]\]\. .*separation"):
+        assert len(model.fit_ml(data).problems) == 1
+    assert model.fit_map(data).problems == []
+    # Nearly collinear terms have huge errors too, and determine the fit all the same.
+    curved = bh.HMM(1, {"y": bh.Regression(["year", "square"], response=response)})
+    assert curved.fit_ml(data.assign(square=data.year**2)).problems == []
+
+
+def test_a_covariate_that_decides_every_move_is_a_problem(survey):
+    x = np.random.default_rng(0).normal(size=130)
+    chain = bh.MarkovChain(2, transitions=bh.LogitTransitions(["x"]), initial=[0.5, 0.5])
+    with pytest.warns(bh.FitWarning, match=r"transition_coef\[0, 1, x\].*separation"):
+        chain.fit_ml({"x": x, "y": 1 * (x > 0)})
+
+
 def test_a_saved_fit_forecasts_and_checks_itself(frame, tmp_path):
     fit = SWITCHING.fit_ml(frame)
     fit.save(tmp_path / "fit.nc")

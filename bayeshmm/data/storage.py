@@ -25,7 +25,8 @@ if TYPE_CHECKING:
 
 def to_arrays(table: Table) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     arrays: dict[str, np.ndarray] = {}
-    return arrays, {f.name: encode(getattr(table, f.name), arrays) for f in fields(table)}
+    names = [f.name for f in fields(table) if f.name != "from_file"]
+    return arrays, {name: encode(getattr(table, name), arrays) for name in names}
 
 
 def from_arrays(arrays: Mapping[str, np.ndarray], meta: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Sequences packed end to end on a grid of steps."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -35,6 +35,7 @@ class Table:
         part_lengths: The rows in each sequence, if the input was a list of sequences.
         step_times: The time of each step, if times were given.
         freq: The spacing of `step_times`; see `clock`.
+        from_file: Whether these are a saved fit's data, which the checks for a new fit let pass.
     """
 
     columns: dict[Hashable, np.ndarray]
@@ -51,6 +52,7 @@ class Table:
     part_lengths: np.ndarray | None
     step_times: pd.Index | None
     freq: Any
+    from_file: bool = field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
         for values in self.columns.values():
@@ -224,7 +226,7 @@ class Table:
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray], meta: Mapping[str, Any]) -> "Table":
         """The inverse of `to_arrays`."""
-        return cls(**storage.from_arrays(arrays, meta))
+        return cls(**storage.from_arrays(arrays, meta), from_file=True)
 
     def _is_sequence(self, column: Hashable) -> bool:
         return self.sequence_column is not None and column == self.sequence_column

@@ -13,6 +13,7 @@ from bayeshmm.inference.symmetry import Symmetry
 from bayeshmm.inference.uncertainty import standard_errors
 from bayeshmm.model.conjugate import Goal
 from bayeshmm.model.precision import double
+from bayeshmm.results import separation
 from bayeshmm.results.base import Fitted
 from bayeshmm.results.diagnostics import state_problems
 from bayeshmm.results.fit import Fit
@@ -67,7 +68,8 @@ class Estimate(Fit):
             f"The fit did not converge within max_iter={self.iterations} iterations. Raise "
             "max_iter, or continue with init=fit."
         )
-        return [stopped] * (not self.converged) + state_problems(self.states, self.labelled)
+        own = self._separation() if self.converged else [stopped]
+        return own + state_problems(self.states, self.labelled)
 
     def summary(self) -> pd.DataFrame:
         """Each estimate with its standard error, from the curvature of the objective.
@@ -95,6 +97,12 @@ class Estimate(Fit):
             f"{self.log_likelihood:.4f}, AIC {self.aic:.2f}, BIC {self.bic:.2f}"
             f"{'' if self.converged else ' (not converged)'}"
         )
+
+    def _separation(self) -> list[str]:
+        limits = separation.largest_errors(self)
+        if np.isnan(limits).all():
+            return []  # Standard errors would cost other models a compilation.
+        return separation.describe(self.joint, self._errors[0] > limits)
 
     @cached_property
     @double

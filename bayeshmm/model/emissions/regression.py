@@ -119,7 +119,10 @@ class Regression(Family):
             raise ValueError(f"The limit is {MAX_TERMS} terms, got {show_all(terms, 5)}.")
         if len(set(terms)) < len(terms):
             raise ValueError(f"Two of the terms {show_all(terms)} share a name. Rename the column.")
-        return family.changed(design=design, terms=terms)
+        family = family.changed(design=design, terms=terms)
+        if table is not None and not table.from_file and "coef" not in values:
+            family._require_distinct_terms(family.read(table, columns))
+        return family
 
     def covariates(self) -> Columns:
         return self.predictors
@@ -196,10 +199,6 @@ class Regression(Family):
 
     def conjugate_prior(self, slots: dict[str, Slot], observed: Observed) -> Conjugate | None:
         coef, basis = slots["coef"], _basis(observed)
-        if coef.fixed is None:
-            own = slice(int(self.intercept), None)
-            terms = (observed["terms"] * basis.unit + basis.centre)[:, own]
-            centres_and_units(terms, _rows(observed["seen"]), self.terms[own], self.intercept)
         has_own_prior = any(slot.prior is not None for slot in slots.values())
         if "scale" not in slots or coef.shared or has_own_prior:
             return None
@@ -275,6 +274,13 @@ class Regression(Family):
             return observed
         partly = held.any(1) & ~whole
         return with_patterns(observed) | ({"partly_held": partly} if partly.any() else {})
+
+    def _require_distinct_terms(self, observed: Observed) -> None:
+        basis, used = _basis(observed), _rows(observed["seen"])
+        own = slice(int(self.intercept), None)
+        terms = (observed["terms"] * basis.unit + basis.centre)[:, own]
+        if used.any():
+            centres_and_units(terms, used, self.terms[own], self.intercept)
 
     def _predictor(self, coef: Array, observed: Observed, states: States | None = None) -> Array:
         """(T, K) or (T, K, D), with 1 for K along the path of `states`."""
