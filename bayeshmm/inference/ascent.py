@@ -54,7 +54,7 @@ def _slope(joint: Joint, batch: Batch, free: Array, sampling: Array) -> Array:
     return jnp.concatenate([jnp.stack([total, log_likelihood]), gradient, occupancy, packed])
 
 
-@jax.jit
+@compiled
 def _unconstrain(joint: Joint, packed: Array) -> Array:
     return jax.vmap(lambda row: joint.unconstrain(joint.unpack(row)))(packed)
 

@@ -1,19 +1,72 @@
-"""How the functions that pass over all the data are compiled, and where their memory comes from."""
+"""How a model's functions are compiled, how many are kept, and where their memory comes from."""
 
-from functools import partial
+import functools
+import threading
+from collections import deque
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
 
-_OPTIONS = {
-    # On a CPU this pass hands sums to a library, which stores every broadcast that feeds them. That
-    # makes the gradient of a likelihood up to five times as slow. XLA ignores an unknown pass.
-    "xla_disable_hlo_passes": "dot-library-rewriter",
-    # XLA otherwise uses only half of an AVX-512 register.
-    "xla_cpu_prefer_vector_width": 512,
-}
-# Only the outermost jit may have options, so these functions cannot call one another.
-compiled = partial(jax.jit, compiler_options=_OPTIONS)
+from bayeshmm.kernels.tuning import COMPILER_OPTIONS
+from bayeshmm.model.outline import Outline
+from bayeshmm.model.pytree import Array
+
+# Each takes about 10 MB and 50 memory maps, of which Linux allows a process 65,530.
+MAX_PROGRAMS = 128
+
+# Threads that ask for a new program at the same moment must get the same one.
+_LOCK = threading.Lock()
+
+
+def compiled(function: Callable, static_argnums: int | tuple[int, ...] = ()) -> Callable:
+    """`jax.jit` for functions of a model, whose code is shared by models that differ in names.
+
+    The code is freed once `MAX_PROGRAMS` others have been used since. Arguments go by position,
+    and results hold arrays, never a part of the model. Only the outermost jit may have compiler
+    options, so these functions cannot call one another.
+    """
+    positions = (static_argnums,) if isinstance(static_argnums, int) else static_argnums
+    # A structure's hash leaves out its names, so a short search beats a dict.
+    recent: deque[Outline] = deque(maxlen=16)
+
+    def outline_of(structure: Any) -> Outline:
+        for outline in tuple(recent):
+            if outline.structure == structure:
+                return outline
+        recent.appendleft(outline := Outline(structure))
+        return outline
+
+    @functools.wraps(function)
+    def call(*given: Any) -> Any:
+        arguments, static = list(given), tuple([(i, given[i]) for i in positions])
+        for i in positions:
+            arguments[i] = None
+        leaves, structure = jax.tree_util.tree_flatten(arguments)
+        outline = outline_of(structure)
+        leaves = [leaves[i] for i in outline.order]
+        shapes = tuple([getattr(leaf, "shape", ()) for leaf in leaves])
+        with _LOCK:
+            program = _program(function, static, outline, shapes)
+        return outline.with_names(program(outline, *leaves))
+
+    return call
+
+
+@functools.lru_cache(MAX_PROGRAMS)
+def _program(function: Callable, static: tuple, outline: Outline, shapes: tuple) -> Callable:
+    """A jit of its own for each `outline` and `shapes`, since JAX frees code with its function."""
+
+    def run(outline: Outline, *leaves: Array) -> Any:
+        arguments = outline.build(leaves)
+        for i, value in static:
+            arguments[i] = value
+        return outline.without_names(function(*arguments))
+
+    run.__name__ = function.__name__
+    return jax.jit(run, static_argnums=0, compiler_options=COMPILER_OPTIONS)
+
 
 # Each call allocates its working memory anew. glibc gives a large block back to the system, and
 # faulting it in again costs more than the arithmetic, until it has seen a larger one freed.

@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
+from bayeshmm.inference.compiling import compiled
 from bayeshmm.inference.symmetry import Symmetry, renamed, state_axes
 from bayeshmm.model.joint import Joint
 from bayeshmm.model.pytree import Array, Values
@@ -110,7 +110,7 @@ def sorting(symmetry: Symmetry, key: np.ndarray) -> np.ndarray:
     return symmetry.cheapest((np.arange(len(key))[:, None] - rank)[None] ** 2.0)[0]
 
 
-@jax.jit
+@compiled
 def _moments(joint: Joint, params: Values) -> list[tuple[Array, Array]]:
     moments = []
     for channel in joint.channels:

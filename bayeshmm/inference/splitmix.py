@@ -9,8 +9,8 @@ import math
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend.random import define_prng_impl
 
+from bayeshmm.kernels.tuning import generator
 from bayeshmm.model.pytree import Array
 
 _INCREMENT = np.uint64(0x9E3779B97F4A7C15)
@@ -31,8 +31,7 @@ def _words(state: Array) -> Array:
     return lax.bitcast_convert_type(state, np.uint32)
 
 
-SPLITMIX = define_prng_impl(
-    key_shape=(2,),
+SPLITMIX = generator(
     seed=lambda seed: _words(jnp.asarray(seed, np.uint64)),
     split=lambda words, shape: _words(_stream(words, shape)),
     random_bits=lambda words, width, shape: _stream(words, shape).astype(f"uint{width}"),

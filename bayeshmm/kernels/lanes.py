@@ -14,9 +14,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.experimental.layout import Layout, with_layout_constraint
 
 from bayeshmm.kernels.loops import row, scan, with_row
+from bayeshmm.kernels.tuning import row_major
 
 LANES = 32
 FEW_STATES = 12  # more states than this fill the registers by themselves
@@ -55,8 +55,7 @@ def stored(x: Array, first: Array) -> Array:
     """`x`, computed once and stored with its steps adjacent, so that work on it is vectorised."""
     if first.ndim == 1:
         return x
-    along = with_layout_constraint(x.T, Layout(tuple(range(x.ndim))))
-    return lax.optimization_barrier(along).T
+    return lax.optimization_barrier(row_major(x.T)).T
 
 
 def cond(first: Array, which: Array, true: Callable, false: Callable, *operands: Any) -> Any:

@@ -11,9 +11,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.experimental.xla_metadata import set_xla_metadata
-from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
+
+from bayeshmm.kernels import tuning
 
 # XLA 0.10 cannot compile a marked loop whose body is large enough for a library call, nor one so
 # short that it removes the loop. Neither would gain from the mark.
@@ -42,11 +41,15 @@ def scan(
     """
     leaves = jax.tree.leaves(xs)
     length = len(leaves[0])
-    native = length >= _SHORTEST and all(0 < x.size <= _WIDEST_ROW * length for x in leaves)
+    suits = length >= _SHORTEST and all(0 < x.size <= _WIDEST_ROW * length for x in leaves)
+    native = suits and tuning.IS_TESTED
+    # Without the marks there is no limit on a step's kernels.
+    lean = lean or not tuning.IS_TESTED
 
-    def call(function: Callable[..., Any], *arguments: Any, small: bool = False) -> Any:
-        result = jax.jit(function)(*arguments)
-        return jax.tree.map(lambda x: _mark.bind(x, small=small), result) if native else result
+    def call(function: Callable[..., Any], *arguments: Any) -> Any:
+        if native:
+            return tuning.separate_call(function, *arguments)
+        return jax.jit(function)(*arguments)
 
     def read(t: Array) -> Any:
         return jax.tree.map(lambda x: row(x, t), xs)
@@ -61,28 +64,4 @@ def scan(
         (_, carry), ys = lax.scan(counted, (begin, start), xs if lean else None, length, reverse)
         return carry, ys
 
-    if not native:
-        return run(start)
-    # XLA 0.10 copies constants into a call, and then aborts on the arguments left unused. So all
-    # that the loop reads, through closures too, passes a barrier that hides what is constant.
-    traced, like = jax.make_jaxpr(lambda: run(start), return_shape=True)()
-    inputs = lax.optimization_barrier(traced.consts)
-    outputs = call(lambda inputs: jax.core.eval_jaxpr(traced.jaxpr, inputs), inputs, small=True)
-    return jax.tree.unflatten(jax.tree.structure(like), outputs)
-
-
-def _marked(x: Array, small: bool) -> Array:
-    return set_xla_metadata(
-        x, inlineable="false", **({"xla_cpu_small_call": "true"} if small else {})
-    )
-
-
-# The identity, which marks the call that made its argument. `vmap` and differentiation enlarge a
-# loop's body, so they drop the mark.
-_mark = Primitive("mark_call")
-_mark.def_impl(lambda x, small: x)
-_mark.def_abstract_eval(lambda x, small: x)
-mlir.register_lowering(_mark, lambda context, x, small: [x])
-mlir.register_lowering(_mark, mlir.lower_fun(_marked, False), platform="cpu", cacheable=False)
-ad.primitive_jvps[_mark] = lambda primals, tangents, small: (primals[0], tangents[0])
-batching.fancy_primitive_batchers[_mark] = lambda axis, xs, dims, small: (xs[0], dims[0])
+    return tuning.native_call(lambda: run(start)) if native else run(start)

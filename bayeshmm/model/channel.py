@@ -19,7 +19,7 @@ from bayeshmm.model.links import Turning, link_for
 from bayeshmm.model.parameter import Parameter, Shared, Slot
 from bayeshmm.model.part import Part
 from bayeshmm.model.pooling import Pooled, pool
-from bayeshmm.model.pytree import Array, Values, pytree, static
+from bayeshmm.model.pytree import Array, Values, pytree, static, unseen
 from bayeshmm.model.spaces import Real, Space
 from bayeshmm.model.states import States
 
@@ -36,11 +36,11 @@ class Channel(Part):
         others: Columns with another role: covariates, groups, and those of the other channels.
     """
 
-    family: Family = static()
-    columns: Columns = static()
-    keyed: bool = static()
-    named: bool = static()
-    others: Columns = static()
+    family: Family = static(key=Family.outline)
+    columns: Columns = static(key=len)
+    keyed: bool = static(key=unseen)
+    named: bool = static(key=unseen)
+    others: Columns = static(key=unseen)
 
     def find(self, table: Table) -> Columns:
         """The channel's columns in `table`: by name, or by position where a side has no names."""

@@ -34,7 +34,7 @@ class Joint:
     end to end; and `free`, unconstrained coordinates.
     """
 
-    states: tuple = static()
+    states: tuple = static(key=len)
     transitions: TransitionPart
     initial: InitialPart
     channels: tuple[Channel, ...]

@@ -30,7 +30,7 @@ from bayeshmm.model.logit_coefficients import (
 from bayeshmm.model.parameter import Axes, checked, shape_of
 from bayeshmm.model.pooling import pool
 from bayeshmm.model.priors import show
-from bayeshmm.model.pytree import Array, Values, pytree, static
+from bayeshmm.model.pytree import Array, Values, pytree, static, unseen
 from bayeshmm.model.transitions import TransitionPart, Transitions, odds_of
 
 COEF = "transition_coef"
@@ -45,7 +45,7 @@ class LogitPart(TransitionPart):
         centre: Each term's training mean, and 0 for the intercept. None without training data.
     """
 
-    design: Design = static()
+    design: Design = static(key=unseen)
     allowed: Array
     centre: Array
 

@@ -32,6 +32,10 @@ class Shared:
             )
 
 
+def _without_names(axes: Axes) -> tuple:
+    return tuple((dim in STATE_DIMS and dim, len(labels)) for dim, labels in axes)
+
+
 @pytree
 class Parameter:
     """A parameter whose shape and prior are settled.
@@ -43,7 +47,7 @@ class Parameter:
     """
 
     name: str = static()
-    axes: Axes = static()
+    axes: Axes = static(key=_without_names)
     start: Array
     space: Space | None = None
     prior: Stored | None = None

@@ -22,7 +22,7 @@ from bayeshmm.model.links import Link
 from bayeshmm.model.masked import Masked, MaskedPositive
 from bayeshmm.model.parameter import STATE_DIMS, Axes, Parameter, Shared, checked, shape_of
 from bayeshmm.model.priors import Stored, show
-from bayeshmm.model.pytree import Array, Values, pytree, static
+from bayeshmm.model.pytree import Array, Values, pytree, static, unseen
 
 # The search for start values keeps a spread above this share of its prior's scale.
 _LEAST_SPREAD = 0.15
@@ -104,7 +104,7 @@ class GroupValues(Parameter):
         anchor: A normal approximation of each group's likelihood: its precision and position.
     """
 
-    by: Hashable = static(default=None)
+    by: Hashable = static(key=unseen, default=None)
     population: str = static(default="")
     spread: str = static(default="")
     link: Any = None

@@ -12,6 +12,7 @@ import pandas as pd
 from bayeshmm.data import as_table
 from bayeshmm.data.column import show, show_all
 from bayeshmm.inference.chains import key_of, seed_words
+from bayeshmm.inference.compiling import compiled
 from bayeshmm.model.joint import Joint
 from bayeshmm.model.limits import require_room
 from bayeshmm.model.parameter import STATE_DIMS
@@ -101,7 +102,7 @@ def _columns(fit: Fitted, at: Any) -> tuple[dict[Any, np.ndarray], bool]:
     return {c: pd.Series(x).to_numpy() for c, x in columns.items()}, bool(lengths)
 
 
-@jax.jit
+@compiled
 def _matrices(joint: Joint, packed: Array, inputs: Any, words: Array) -> Array:
     def at_draw(packed: Array, number: Array) -> Array:
         params = joint.unpack(packed)

@@ -8,10 +8,10 @@ no group the answer is the population's, and the group None is a new one, drawn 
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
 from numpyro.distributions import constraints
 
+from bayeshmm.inference.compiling import compiled
 from bayeshmm.inference.estimators import require_count
 from bayeshmm.model import markov, passage
 from bayeshmm.model.parameter import checked
@@ -30,7 +30,7 @@ _NO_RATES = (
     "hops, and does not alternate between states more often than by chance."
 )
 
-_stationary = jax.jit(markov.stationary)
+_stationary = compiled(markov.stationary)
 
 
 @double

@@ -19,6 +19,7 @@ from bayeshmm.kernels import logspace
 from bayeshmm.kernels.trellis import safe_log
 from bayeshmm.model.batch import Batch, map_rows
 from bayeshmm.model.joint import Joint
+from bayeshmm.model.outline import Outline
 from bayeshmm.model.precision import double
 from bayeshmm.model.pytree import Array, Values
 from bayeshmm.results import columns
@@ -57,10 +58,8 @@ class Stream:
         if given is not None:
             carried[:, :-1] = self._continue(given, packed)
             self._probs = np.exp(carried[:, :-1]).mean(0)
-        leaves, structure = jax.tree.flatten(joint)
         # All that stays the same goes to the device once, as two arrays.
-        self._joint_layout = (structure, *_shapes(leaves))
-        self._fixed = jax.device_put((_joined(leaves), packed))
+        self._fixed = jax.device_put((_joined(jax.tree.leaves(joint)), packed))
         self._carried = jax.device_put(carried)
         self._row_layout: tuple = ()
 
@@ -87,7 +86,7 @@ class Stream:
         inputs[1] = np.array([self._probs is None])
         leaves, structure = jax.tree.flatten(inputs)
         if (layout := (structure, *_shapes(leaves))) != self._row_layout:
-            self._row_layout, self._step = layout, _compiled(self._joint_layout, layout)
+            self._row_layout, self._step = layout, _compiled(_layout((self._fit.joint, inputs)))
         row = _joined([*leaves, -1 if known is None else known[-1]])
         carried, result = self._step(*self._fixed, self._carried, row)
         result = np.array(result)
@@ -202,7 +201,14 @@ def _last_filtered(joint: Joint, batch: Batch, params: Values, key: Array, last:
 
 
 # Each argument of a compiled call costs microseconds, so a pytree travels as one vector. Its
-# layout is its structure, followed by each leaf's shape and type.
+# layout is its outline, followed by each leaf's shape and type.
+
+
+def _layout(tree: Any) -> tuple:
+    leaves, structure = jax.tree.flatten(tree)
+    outline = Outline(structure)
+    # Within a part all names have one prefix, so equal outlines have their leaves in one order.
+    return outline, *_shapes(leaves)
 
 
 def _shapes(leaves: list) -> list[tuple]:
@@ -218,17 +224,17 @@ def _rebuilt(layout: tuple, vector: Array) -> Any:
     for shape, dtype in layout[1:]:
         begin, end = end, end + math.prod(shape)
         leaves.append(vector[begin:end].reshape(shape).astype(dtype))
-    return jax.tree.unflatten(layout[0], leaves)
+    return jax.tree.unflatten(layout[0].structure, leaves)
 
 
-@lru_cache(maxsize=64)
-def _compiled(joint_layout: tuple, row_layout: tuple) -> Callable[..., tuple[Array, Array]]:
+@lru_cache(maxsize=16)
+def _compiled(layout: tuple) -> Callable[..., tuple[Array, Array]]:
     """One step of the filter at every draw, in logs so that no state is ever lost."""
 
     def step(constants: Array, packed: Array, carried: Array, row: Array) -> tuple[Array, Array]:
-        joint, inputs = _rebuilt(joint_layout, constants), tuple(_rebuilt(row_layout, row))
+        joint, inputs = _rebuilt(layout, jnp.concatenate([constants, row]))
         known = row[-1:].astype(jnp.int16)
-        batch = Batch(inputs, inputs[1], jnp.ones(1, bool), known, -jnp.inf)
+        batch = Batch(tuple(inputs), inputs[1], jnp.ones(1, bool), known, -jnp.inf)
 
         def advance(packed: Array, before: Array, draw: Array) -> Array:
             # The key is the one that a batch query has, so a new group gets the same effects.

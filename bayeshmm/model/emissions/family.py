@@ -54,6 +54,9 @@ class Family:
     spread: ClassVar[str | None] = "scale"
     # Whether the family takes several columns without being keyed by a tuple of them.
     multivariate: ClassVar[bool] = False
+    # Settings that hold names, of which compiled code uses at most the number. A subclass might use
+    # more, so it does not inherit this.
+    name_settings: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, *values: Any, **arguments: Any) -> None:
         given = dict(zip(self.parameters, values, strict=False))
@@ -205,11 +208,21 @@ class Family:
         terms = jnp.where(observed["seen"][:, None], terms, 0)
         return terms if terms.ndim == 2 else terms.sum(-1)
 
-    # Identity: families with equal settings share compiled code.
+    # Identity: families with equal outlines share compiled code.
 
     @property
     def settings(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "arguments"}
+
+    def outline(self) -> Hashable:
+        """All that compiled code may use of the family."""
+
+        def seen(name: str, value: Any) -> Hashable:
+            if name in vars(type(self)).get("name_settings", ()):
+                return len(value) if isinstance(value, tuple) else None
+            return value.outline() if isinstance(value, Family) else repr(value)
+
+        return type(self), *((name, seen(name, value)) for name, value in self.settings.items())
 
     @property
     def fixed(self) -> Values:
