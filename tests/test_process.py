@@ -1,6 +1,7 @@
 """The library as a guest in a process: Ctrl-C, threads, settings, terminals and pickles."""
 
 import copy
+import io
 import os
 import pickle
 import signal
@@ -10,6 +11,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -20,7 +22,7 @@ from series import gaussian_series
 from test_saving import covariate_models, everything, unfitted
 
 import bayeshmm as bh
-from bayeshmm.inference import workers
+from bayeshmm.inference import devices, workers
 
 MODEL = bh.HMM(2, bh.Gaussian())
 Y, _ = gaussian_series()
@@ -192,9 +194,28 @@ def test_a_lone_task_on_the_callers_thread_moves_the_bar(monkeypatch):
     assert seen == [0.25, 1]
 
 
-def test_a_program_with_no_console(posterior, monkeypatch):
-    monkeypatch.setattr(sys, "stderr", None)
+def closed_file():
+    with io.StringIO() as file:
+        return file
+
+
+@pytest.mark.parametrize("stream", [None, SimpleNamespace(write=len), closed_file()])
+def test_a_program_with_no_console(posterior, stream, monkeypatch):
+    monkeypatch.setattr(sys, "stderr", stream)
     assert_array_equal(MODEL.fit_bayes(Y).packed, posterior.packed)
+
+
+@pytest.mark.parametrize(
+    "platforms, chosen", [(None, "cpu"), ("", "cpu"), ("cuda,cpu", "cpu"), ("cuda", None)]
+)
+def test_small_work_goes_to_the_cpu_only_if_jax_has_one(platforms, chosen, monkeypatch):
+    config = SimpleNamespace(jax_default_device=None, jax_platforms=platforms)
+    on_gpu = SimpleNamespace(
+        config=config, default_backend=lambda: "gpu", default_device=jax.default_device
+    )
+    monkeypatch.setattr(devices, "jax", on_gpu)
+    with devices.placed(100):
+        assert jax.config.jax_default_device == chosen
 
 
 COPIES = [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))]

@@ -14,10 +14,11 @@ _WORTH_LAUNCHING = 200_000
 
 
 def placed(work: int) -> AbstractContextManager:
-    """Keeps small work on the CPU, unless the user has chosen a device."""
+    """Keeps small work on the CPU, unless the user has chosen a device or left the CPU out."""
     if work >= _WORTH_LAUNCHING or jax.config.jax_default_device or jax.default_backend() == "cpu":
         return nullcontext()
-    return jax.default_device("cpu")
+    platforms = jax.config.jax_platforms or "cpu"  # JAX_PLATFORMS
+    return jax.default_device("cpu") if "cpu" in platforms.split(",") else nullcontext()
 
 
 def resident(arrays: T) -> T:

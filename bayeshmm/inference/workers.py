@@ -136,10 +136,10 @@ def shared_out(task: Callable[[Any], T], items: Sequence) -> list[T]:
 
 
 def _is_watched(stream: Any) -> bool:
-    """Whether this is a terminal or a notebook. A program with no console has no stream."""
-    return stream is not None and (
-        type(stream).__module__.startswith("ipykernel") or stream.isatty()
-    )
+    """Whether this is a terminal or a notebook. It may be None, closed, or only able to write."""
+    if type(stream).__module__.startswith("ipykernel"):
+        return True
+    return hasattr(stream, "isatty") and not getattr(stream, "closed", False) and stream.isatty()
 
 
 def _usable(executor: Executor) -> Executor:
