@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from bayeshmm import learning
-from bayeshmm.data import Table, as_table
+from bayeshmm.data import Table
 from bayeshmm.inference.estimators import NoEstimateError
+from bayeshmm.model.reading import table_for
 from bayeshmm.results.diagnostics import quietly, warn
 from bayeshmm.results.estimate import Estimate
 from bayeshmm.results.fit import Fit
@@ -129,7 +130,7 @@ def compare_estimators(
     if not estimators or not set(estimators) <= set(_ALL):
         raise ValueError(f"estimators must be among {_ALL}, got {estimators!r}.")
     bounds = interval_names(prob)[1]
-    table = as_table(data)
+    table = table_for(model, data)
     head, tail = table.split(holdout) if holdout else (table, None)
     if tail is not None:
         model = model.knowing(table)

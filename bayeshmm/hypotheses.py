@@ -12,7 +12,7 @@ import pandas as pd
 from numpyro.distributions import constraints
 from scipy.special import softmax
 
-from bayeshmm.data import Table, as_table
+from bayeshmm.data import Table, as_untimed
 from bayeshmm.data.column import show, show_all
 from bayeshmm.inference.queries import Answer
 from bayeshmm.kernels import exact
@@ -22,6 +22,7 @@ from bayeshmm.model.joint import Joint
 from bayeshmm.model.parameter import checked
 from bayeshmm.model.precision import double
 from bayeshmm.model.pytree import Array, Values
+from bayeshmm.model.reading import needs_order, table_for
 from bayeshmm.results.base import Prepared
 from bayeshmm.results.columns import symbols_of
 from bayeshmm.results.fit import Fit
@@ -73,7 +74,7 @@ class Hypotheses:
         """log p(data | hypothesis). None stands for no data."""
         scores = np.zeros(len(self._fits))
         if data is not None:
-            prepared = self._prepare(as_table(data))
+            prepared = self._prepare(self._table(data))
             scores[:] = [_evidence(fit, own) for fit, own in prepared]
         return pd.Series(scores, self._names, name="log_likelihood")
 
@@ -111,7 +112,7 @@ class Hypotheses:
             values: A list of candidates, or a frame with a row for each if the fits read several
                 columns. By default the outcomes of a lone categorical or Bernoulli channel.
         """
-        table = None if data is None else as_table(data)
+        table = None if data is None else self._table(data)
         if table is not None and len(table.names) > 1:
             raise ValueError(f"next_observation continues one sequence, got {len(table.names)}.")
         scores = self.log_likelihoods(table).to_numpy()
@@ -133,7 +134,7 @@ class Hypotheses:
     @double
     def sequence_posteriors(self, data: Any) -> pd.DataFrame:
         """P(hypothesis | sequence), a row for each sequence, each taken by itself."""
-        table = as_table(data)
+        table = self._table(data)
         answers = [fit.ask(_scores, own.batch).log_mean[1] for fit, own in self._prepare(table)]
         rows = zip(table.names, np.transpose(answers), strict=False)
         probs = [self._weights(scores, f"sequence {show(name)}") for name, scores in rows]
@@ -162,6 +163,10 @@ class Hypotheses:
     def _weights(self, scores: np.ndarray, what: str = "the data") -> np.ndarray:
         return _normalised(scores + self._log_prior, what)
 
+    def _table(self, data: Any) -> Table:
+        """In order of time, if that matters to any of the fits."""
+        return table_for(max((fit.model for fit in self._fits.values()), key=needs_order), data)
+
     def _prepare(self, table: Table) -> list[tuple[Fit, Prepared]]:
         """Each fit with the data. Likelihoods compare only if they cover the same values."""
         prepared, covered = [], []
@@ -189,7 +194,7 @@ class Hypotheses:
             cells = pd.MultiIndex.from_tuples(channel.family.categories, names=channel.columns)
             values = cells.to_frame()
         if isinstance(values, pd.DataFrame):
-            return values.index, [as_table(values.iloc[[i]]) for i in range(len(values))]
+            return values.index, [as_untimed(values.iloc[[i]]) for i in range(len(values))]
         if values is None:
             is_binary = channel.family.support is constraints.boolean
             values = (0, 1) if is_binary else symbols_of(channel.family)
@@ -200,7 +205,7 @@ class Hypotheses:
             )
         index = pd.Index(values if np.iterable(values) else [values], tupleize_cols=False)
         (column,) = channel.columns if table is None else channel.find(table)
-        rows = [as_table(pd.DataFrame({column: index[[i]]})) for i in range(len(index))]
+        rows = [as_untimed(pd.DataFrame({column: index[[i]]})) for i in range(len(index))]
         named = channel.named if table is None else table.named
         return index.rename("value"), [replace(row, named=named) for row in rows]
 

@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 
 from bayeshmm.comparison import errors_against
-from bayeshmm.data import Table, as_table
+from bayeshmm.data import Table
 from bayeshmm.hmm import HMM
 from bayeshmm.inference.estimators import NoEstimateError, require_count
+from bayeshmm.model.reading import table_for
 from bayeshmm.model.specification import MAX_STATES
 from bayeshmm.results import loo
 from bayeshmm.results.diagnostics import quietly
@@ -116,7 +117,7 @@ def select_states(
         raise ValueError("criterion='loo' needs a posterior. Use estimator='bayes'.")
     if criterion == "elbo" and estimator != "vi":
         raise ValueError("criterion='elbo' needs estimator='vi'.")
-    table = as_table(data)
+    table = table_for(model, data)
     candidates = _candidates(model, table, num_states)
     parts = table.split(holdout) if holdout else None
     common = {"seed": seed, "progress": progress, "executor": executor}

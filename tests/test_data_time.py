@@ -2,7 +2,6 @@
 
 import datetime
 import json
-import warnings
 
 import numpy as np
 import pandas as pd
@@ -120,69 +119,7 @@ def test_bad_times_name_their_cause(time, freq, message):
         Data([1, 2, 3], time=time, freq=freq)
 
 
-DAYS = pd.date_range("2024-01-01", periods=3)
-
-
-YEAR = pd.date_range("2024-01-01", periods=366)
-TRADING = pd.bdate_range("2024-01-01", periods=260).delete([59, 60, 255])
-
-
-@pytest.mark.parametrize(
-    "index, gap",
-    [
-        (YEAR.delete(40), "2024-02-09 to 2024-02-11"),
-        (YEAR.to_period().delete(range(10, 31)), "2024-01-10 to 2024-02-01"),
-        (YEAR.astype(str).delete(40), "'2024-02-09' to '2024-02-11'"),
-        (TRADING.delete(range(5, 20)), "2024-01-05 to 2024-01-29"),
-        (pd.date_range("2024", periods=30, freq="MS").delete(1), "2024-01-01 to 2024-03-01"),
-    ],
-)
-def test_an_index_that_skips_is_warned_of(index, gap):
-    series = pd.Series(np.arange(len(index)), index)
-    with pytest.warns(UserWarning, match=f"skips ahead, from {gap}.*time=frame.index"):
-        assert as_table(series).num_steps == len(index)
-    with warnings.catch_warnings(action="error"):
-        assert as_table(Data(series, time=index, freq="rows")).num_steps == len(index)
-
-
-@pytest.mark.parametrize(
-    "index",
-    [
-        TRADING,
-        TRADING.to_period("D"),
-        pd.date_range("2024", periods=30, freq="bh"),
-        YEAR.where(YEAR.day != 5),
-        YEAR.tz_localize("Europe/Paris"),
-        pd.date_range("2024", periods=30, freq="ME"),
-        pd.period_range("2024", periods=30, freq="Q"),
-        pd.period_range("1066", periods=30, freq="Y"),
-        YEAR[[0, 0, 0]],
-        YEAR[:1],
-    ],
-)
-def test_calendars_are_no_gaps(index):
-    with warnings.catch_warnings(action="error"):
-        assert as_table(pd.Series(0.0, index)).num_steps == len(index)
-
-
-@pytest.mark.parametrize(
-    "days", [DAYS, DAYS.tz_localize("Asia/Tokyo"), DAYS.to_period(), DAYS.date, DAYS.astype(str)]
-)
-def test_an_index_that_goes_back_in_time_is_warned_of(days):
-    series = pd.Series([1, 2, 3], days)
-    panel = pd.concat({"a": series, "b": series}, names=["who", "day"])
-    with pytest.warns(UserWarning, match="back in time, from .*2024-01-03.* to .*2024-01-02"):
-        assert_array_equal(as_table(series.iloc[::-1]).numbers(0), [3, 2, 1])
-    with pytest.warns(UserWarning, match="sequence="):
-        as_table(panel)
-    with warnings.catch_warnings(action="error"):
-        as_table([series, series])
-        Data(panel, sequence="who")
-        Data(series.iloc[::-1], time=days[::-1])
-        Data(series.iloc[[0, 0, 2]])
-
-
-def test_without_time_rows_are_steps_whatever_the_index():
+def test_without_dates_rows_are_steps_whatever_the_index():
     data = as_table(pd.Series([1, 2, 3], index=[9, 2, 4]))
     assert_array_equal(data.numbers(0), [1, 2, 3])
     assert list(data.times()) == [9, 2, 4]
@@ -278,9 +215,8 @@ def test_an_index_saved_with_an_untrue_freq_opens():
         pd.MultiIndex.from_product([["a", "b"], dates("2024", "D", "UTC")[:4]], names=["id", 0]),
     ],
 )
-@pytest.mark.filterwarnings("ignore:The index goes back in time")
 def test_saving_keeps_the_index(index, tmp_path):
-    data = as_table(pd.Series(np.arange(8.0), index))
+    data = table(pd.Series(np.arange(8.0), index), sequence="id" if index.nlevels > 1 else None)
     loaded = reload(data, tmp_path)
     assert_index_equal(loaded.index, index, exact=True)
     assert getattr(loaded.index, "freq", None) == getattr(index, "freq", None)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from . import clock, grid
+from . import clock, grid, stamps
 
 if TYPE_CHECKING:
     from .table import Table
@@ -26,6 +26,7 @@ def future(table: Table, steps: int) -> list[pd.Index]:
         raise ValueError(f"steps must be a whole number of at least 1, got {steps!r}.")
     if table.step_times is not None:
         axis, lengths, freq = table.step_times, table.lengths, table.freq
+        freq = _spacing(axis, lengths) if clock.is_loose(freq) else freq
     else:
         axis, lengths = _labels_by_step(table), table.lengths - table.past
         freq = None if axis is None else _spacing(axis, lengths)
@@ -33,7 +34,7 @@ def future(table: Table, steps: int) -> list[pd.Index]:
         freq = axis.freq.n
     if axis is None or freq is None or isinstance(freq, str):
         return [pd.RangeIndex(length, length + steps) for length in table.lengths.tolist()]
-    last = clock.read_times(axis[np.cumsum(lengths) - 1].array, str).repeat(steps)
+    last = stamps.read_times(axis[np.cumsum(lengths) - 1].array, str).repeat(steps)
     ahead = np.tile(np.arange(1, steps + 1), len(lengths))
     coming = clock.advance(last, ahead, freq).rename(axis.name)
     return [coming[start : start + steps] for start in range(0, len(coming), steps)]
@@ -57,6 +58,6 @@ def _spacing(axis: pd.Index, lengths: np.ndarray) -> Any:
     if len(lengths) == 1 and (declared := clock.own_spacing(axis)) is not None:
         return declared
     rows = grid.followers(lengths)
-    values = clock.read_times(axis.array, str)
+    values = stamps.read_times(axis.array, str)
     business = (pd.offsets.BDay(),) if values.dtype.kind == "M" else ()
     return clock.infer(values[rows - 1], values[rows], business)

@@ -1,12 +1,10 @@
-"""Arithmetic on times: reading them, their spacing, and counting and taking steps.
+"""Arithmetic on times: their spacing, and counting and taking steps.
 
 A spacing is a number (for numbers and periods), a pandas offset (for dates and durations),
-`"rows"`, or None where the data have too few rows to show one. Offsets of a day or more follow
-the wall clock, so that a day is one step even when daylight saving makes it 23 hours.
+`"rows"`, `LOOSE`, or None where the data have too few rows to show one. Offsets of a day or more
+follow the wall clock, so that a day is one step even when daylight saving makes it 23 hours.
 """
 
-import datetime
-import re
 from collections.abc import Iterator
 from numbers import Real
 from typing import Any
@@ -17,35 +15,11 @@ from pandas.tseries import offsets
 from pandas.tseries.frequencies import to_offset
 
 from . import column
-from .column import Where, show
 
 # As a share of one step: enough for months written as 1990.083, 1990.167, 1990.25.
 TOLERANCE = 0.01
-# pandas alone would take "1000", "1001" for years.
-_ISO_START = r"\d{4}-\d\d"
-
-
-def read_times(values: Any, where: Where) -> pd.Index:
-    """An index of int64, float64, dates, durations or periods, with none missing."""
-    missing = np.asarray(pd.isna(values))
-    if missing.any():
-        raise ValueError(
-            f"{where(int(missing.argmax()))}: the time is missing. Fill it in or drop the row."
-        )
-    if not isinstance(values, (pd.arrays.DatetimeArray, pd.arrays.PeriodArray)):
-        values = column.plain(values)
-    if not isinstance(values, np.ndarray) or values.dtype.kind in "mM":
-        return pd.Index(values)
-    if values.dtype.kind in "iu":
-        return pd.Index(values.astype(np.int64, copy=False))
-    if column.is_text(values):
-        return _parse(values, where)
-    if isinstance(values[0], (datetime.date, np.datetime64)):
-        return _dates(values)
-    inferred = pd.Index(values).infer_objects()
-    if inferred.dtype.kind in "im" or isinstance(inferred, pd.PeriodIndex):
-        return inferred
-    return pd.Index(column.numbers(values, where))
+# One step a row, because the dates are trading days or nearly even, and not because the user said.
+LOOSE = "loose"
 
 
 def read_freq(freq: Any, times: pd.Index) -> Any:
@@ -91,7 +65,14 @@ def count(earlier: pd.Index, later: pd.Index, freq: Any) -> np.ndarray:
         exact = freq % 1 == 0 and not (gaps % 1).any()
         whole = gaps % freq == 0 if exact else np.abs(steps - steps.round()) <= TOLERANCE
         return np.where(whole, steps.round(), np.nan)
-    earlier, later = _on_clock(earlier, freq), _on_clock(later, freq)
+    steps = _count_on_clock(_on_clock(earlier, freq), _on_clock(later, freq), freq)
+    if getattr(earlier, "tz", None) is not None and np.isnan(steps).any():
+        nominal = _count_on_clock(_nominal(earlier, freq), _nominal(later, freq), freq)
+        return np.where(np.isnan(steps), nominal, steps)
+    return steps
+
+
+def _count_on_clock(earlier: pd.Index, later: pd.Index, freq: Any) -> np.ndarray:
     if (duration := _duration(freq)) is not None:
         gaps = (later - earlier).to_numpy()
         return np.where(gaps % duration == np.timedelta64(0, "s"), gaps / duration, np.nan)
@@ -107,7 +88,7 @@ def advance(times: pd.Index, steps: np.ndarray, freq: Any) -> pd.Index:
         return pd.PeriodIndex.from_ordinals(times.asi8 + steps * freq, freq=times.freq)
     if isinstance(freq, Real):
         return pd.Index(times.to_numpy() + steps * freq)
-    start = _on_clock(times, freq)
+    start = _nominal(times, freq)
     if (duration := _duration(freq)) is not None:
         moved = start + steps * duration
     else:
@@ -130,14 +111,18 @@ def own_spacing(index: Any) -> Any:
     return freq if freq is not None and freq.n > 0 else None
 
 
-def dates_in(index: pd.Index) -> pd.Index | None:
-    """The dates that an index holds as dates, periods or ISO 8601 text, if it holds any."""
-    if isinstance(index, (pd.DatetimeIndex, pd.PeriodIndex)):
-        return index
-    first = index[0]
-    if isinstance(first, datetime.date) or (isinstance(first, str) and re.match(_ISO_START, first)):
-        return _instants(index)
-    return None
+def plain_spacing(times: pd.Index, index: Any) -> Any:
+    """The declared spacing of one sequence, or that of many even steps, sooner than by `infer`."""
+    if (declared := own_spacing(index)) is not None or len(times) < 1000:
+        return declared
+    gaps = np.diff(times.asi8)
+    if not 0 < gaps.min() == gaps.max():
+        return None
+    return infer(times[:999], times[1:1000])  # enough for any change of the clocks to show
+
+
+def is_loose(freq: Any) -> bool:
+    return isinstance(freq, str) and freq == LOOSE
 
 
 def _candidates(earlier: pd.Index, later: pd.Index) -> Iterator[Any]:
@@ -153,8 +138,8 @@ def _candidates(earlier: pd.Index, later: pd.Index) -> Iterator[Any]:
             yield offsets.MonthEnd(months)
         if months and start.day == end.day <= 28:
             yield offsets.MonthBegin(months) if start.day == 1 else pd.DateOffset(months, months=1)
-        if (end - start).days > 0:
-            yield offsets.Day((end - start).days)
+        if (days := (end.date() - start.date()).days) > 0:
+            yield offsets.Day(days)
     gap = later[0] - earlier[0]
     yield offsets.Hour(gap.days * 24) if gap == pd.Timedelta(days=gap.days) else to_offset(gap)
 
@@ -176,37 +161,18 @@ def _on_clock(times: pd.Index, freq: Any) -> pd.Index:
     return times if elapsed or times.dtype.kind == "m" else times.tz_localize(None)
 
 
+def _nominal(times: pd.Index, freq: Any) -> pd.Index:
+    """`_on_clock`, with midnight for the start of a day whose first hour the clocks skip."""
+    wall = _on_clock(times, freq)
+    if getattr(times, "tz", None) is None or wall.tz is not None:
+        return wall
+    just_before = (times - np.timedelta64(1, times.unit)).tz_localize(None)
+    return wall.where(just_before >= wall.normalize(), wall.normalize())
+
+
 def _offset(freq: Any, is_period: bool = False) -> Any:
     try:
         offset = to_offset(freq, is_period=is_period)
     except (TypeError, ValueError):
         return None
     return offset if offset.n > 0 else None
-
-
-def _parse(text: np.ndarray, where: Where) -> pd.Index:
-    valid = pd.Index(text).astype(str).str.match(_ISO_START) & _instants(text).notna()
-    if not valid.all():
-        row = int(valid.argmin())
-        raise ValueError(
-            f"{where(row)}: the time {show(text[row])} is text, and not an ISO 8601 date such as "
-            "'2024-01-31'. Convert it with pd.to_datetime(..., format=...) or pd.to_numeric."
-        )
-    return _dates(text, format="ISO8601")
-
-
-def _instants(values: Any) -> pd.Index:
-    """In UTC, and missing where a value is no date."""
-    return pd.to_datetime(values, format="ISO8601", errors="coerce", utc=True)
-
-
-def _dates(values: np.ndarray, **options: Any) -> pd.Index:
-    try:
-        return pd.DatetimeIndex(pd.to_datetime(values, **options))
-    except ValueError:
-        # UTC offsets that change with daylight saving name instants, but no time zone.
-        if any(pd.Timestamp(value).tz is None for value in values):
-            raise ValueError(
-                "Some times have a time zone and some do not. Give all of them one, or none."
-            ) from None
-        return pd.to_datetime(values, utc=True, **options)

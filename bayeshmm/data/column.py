@@ -3,7 +3,6 @@
 A column is held in the plainest dtype that loses nothing, with NaN, NaT or None where missing.
 """
 
-import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from decimal import Decimal
 from numbers import Real
@@ -133,26 +132,11 @@ def levels(values: np.ndarray, declared: tuple | None, where: Where) -> tuple:
     seen = dict.fromkeys(factorize(values, where)[1])
     if declared is not None:
         return tuple(level for level in dict.fromkeys([*declared, *seen]) if level in seen)
-    refuse_lookalikes(values, seen, where)
     try:
         return tuple(sorted(seen))
     except TypeError:
         numeric = sorted(level for level in seen if _is_number(type(level)))
         return (*numeric, *sorted(seen.keys() - numeric, key=repr))
-
-
-def refuse_lookalikes(values: np.ndarray, labels: Iterable, where: Where) -> None:
-    """Texts that read the same would silently become two symbols, groups or sequences."""
-    spellings: dict[str, str] = {}
-    for text in (x for x in labels if isinstance(x, str) and x.strip()):
-        first = spellings.setdefault(unicodedata.normalize("NFKC", text).strip(), text)
-        if first != text and max(len(first), len(text)) > 1:
-            step = next(i for i, x in enumerate(values) if isinstance(x, str) and x == text)
-            raise ValueError(
-                f"{where(step)}: the labels {first!a} and {text!a} differ only in spaces or in "
-                "Unicode form. Merge them with .str.normalize('NFKC').str.strip(), or keep them "
-                "apart with .astype('category')."
-            )
 
 
 def codes(

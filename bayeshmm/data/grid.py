@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from . import clock
+from . import calendars, clock, stamps
 from .column import Where, show
 
 MAX_STEPS = 100_000_000
@@ -40,13 +40,17 @@ def sources(steps: np.ndarray, num_steps: int) -> np.ndarray:
 
 
 def place(times: pd.Index, lengths: np.ndarray, freq: Any, where: Where) -> Grid:
-    """Lay out sequences of `lengths` rows, each in order of time, from its own first time."""
+    """Lay out sequences of `lengths` rows, each in order of time, from its own first time.
+
+    With `clock.LOOSE` for `freq`, the dates must show their spacing, which may be a loose one.
+    """
     rows = followers(lengths)
     earlier, later = times[rows - 1], times[rows]
     _refuse_repeats(later == earlier, rows, times, where)
-    if freq is None and len(rows):
-        freq = clock.infer(earlier, later)
-        if freq is None:
+    if freq is None or clock.is_loose(freq):
+        freq = _spacing(earlier, later, freq is not None) if len(rows) else None
+        if freq is None and len(rows):
+            stamps.refuse_dates_as_numbers(times)
             raise ValueError(_uneven(earlier, later, rows, where))
     elif len(rows) and not isinstance(freq, str):
         gaps = clock.count(earlier, later, freq)
@@ -65,11 +69,22 @@ def place(times: pd.Index, lengths: np.ndarray, freq: Any, where: Where) -> Grid
                 'Check that time, choose a coarser freq, or pass freq="rows".'
             )
         if total > len(times):
+            stamps.refuse_dates_as_numbers(times)
             spans = np.ones(len(times), dtype=np.int64)
             spans[rows - 1] = gaps
             filled = _fill(times, spans, freq)
             return Grid(starts(spans), np.add.reduceat(spans, starts(lengths)), filled, freq)
     return Grid(np.arange(len(times)), lengths, times, freq)
+
+
+def _spacing(earlier: pd.Index, later: pd.Index, may_be_loose: bool) -> Any:
+    # Trading days come first, so that a week of them does not pass for daily data.
+    if may_be_loose and calendars.are_trading_days(earlier, later):
+        return clock.LOOSE
+    freq = clock.infer(earlier, later)
+    if freq is None and may_be_loose and calendars.are_nearly_even(earlier, later):
+        return clock.LOOSE
+    return freq
 
 
 def _fill(times: pd.Index, spans: np.ndarray, freq: Any) -> pd.Index:
@@ -86,7 +101,7 @@ def _refuse_repeats(repeated: np.ndarray, rows: np.ndarray, times: pd.Index, whe
         row = rows[repeated.argmax()]
         raise ValueError(
             f"{where(row)}: the time {show(times[row])} occurs twice in one sequence. Drop or "
-            "combine the duplicate rows, or tell the sequences apart with sequence=."
+            "combine the duplicate rows, or tell the sequences apart with Data(..., sequence=...)."
         )
 
 
@@ -98,8 +113,8 @@ def _uneven(earlier: pd.Index, later: pd.Index, rows: np.ndarray, where: Where) 
     return (
         f"{where(rows[long])}: the times are unevenly spaced: {show(earlier[long])} to "
         f"{show(later[long])} here, but {show(earlier[short])} to {show(later[short])} elsewhere. "
-        f"Pass the length of a step as freq (such as {example}), so that skipped times become "
-        'missing steps, or freq="rows" for one step a row, as for trading days.'
+        f"Pass the length of a step as Data(..., freq=...), such as {example}, so that skipped "
+        'times become missing steps, or freq="rows" for one step a row.'
     )
 
 

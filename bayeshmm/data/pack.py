@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from . import clock, column, grid, read, untimed
-from .column import Where, show, show_all
+from . import clock, column, grid, read, spelling, timing
+from .column import show, show_all
 from .read import Rows
 from .table import Table
 
@@ -17,13 +17,15 @@ class Data:
 
     Args:
         values: An array `(T,)` or `(T, D)`, a flat list, a dict of columns, a pandas or Polars
-            Series or DataFrame, or a list of these, which is several sequences. It is copied.
+            Series or DataFrame, an xarray DataArray or Dataset, or a list of these, which is
+            several sequences. It is copied.
         sequence: The sequence that each row belongs to. Sequences are independent.
-        time: Numbers, dates or periods that order the rows. Without it, rows are consecutive
-            steps in the order given, with a warning if an index of dates goes back in time.
+        time: Numbers, dates or periods that order the rows. By default the dates in the index,
+            or in the only date column that the model does not read. With no dates, rows are
+            consecutive steps in the order given.
         freq: The length of one step: a number, or a pandas frequency such as `"h"`, `"B"` or
             `"MS"`. Skipped times become missing steps. `"rows"` makes each row one step. Evenly
-            spaced times need none.
+            spaced times need none, nor do trading days where `time` is left out.
         known_states: The state of each row, missing where it is unknown.
 
     `sequence`, `time` and `known_states` are each the name of a column or index level, or an
@@ -50,7 +52,14 @@ class Data:
 
 
 def as_table(data: Any) -> Table:
-    """Any `data` argument, checked and packed."""
+    """Any `data` argument, checked, packed and in order of time."""
+    if isinstance(data, Table):
+        return data
+    return timing.with_dates(as_untimed(data))
+
+
+def as_untimed(data: Any) -> Table:
+    """The same where order does not matter, so that no dates are read unless they are stated."""
     if isinstance(data, Table):
         return data
     return data._table if isinstance(data, Data) else _pack(data, None, None, None, None)
@@ -63,8 +72,6 @@ def _pack(values: Any, sequence: Any, time: Any, freq: Any, known_states: Any) -
             "A Data cannot go inside a list or another Data. Put all the values in one Data, "
             "as a list of sequences or with sequence=."
         )
-    if freq is not None and time is None:
-        raise ValueError("freq needs time=, such as a column name or time=frame.index.")
     rows = read.read(values)
     listed = rows.lengths is not None
     if listed and sequence is not None:
@@ -85,43 +92,21 @@ def _pack(values: Any, sequence: Any, time: Any, freq: Any, known_states: Any) -
         {**columns, sequence_column: held.get("sequence")} if held else columns
     )
 
-    order: np.ndarray | None = None
     lengths = np.array([rows.size]) if rows.lengths is None else rows.lengths
     names: tuple = tuple(range(len(lengths)))
+    source = steps = None
     if sequence is not None:
-        member, names = _sequences(held["sequence"], _locate(rows))
+        member, names = _sequences(held["sequence"], rows)
         lengths = np.bincount(member)
-        order = np.argsort(member, kind="stable")
-    elif time is not None:
-        member = np.repeat(np.arange(len(lengths)), lengths)
-
-    steps = times = None
-    if time is not None:
-        where = _locate(rows, member, names if listed or sequence is not None else None)
-        times = clock.read_times(held["time"], where)
-        times.name = time if _is_name(time, rows) else getattr(time, "name", None)
-        freq = clock.read_freq(freq, times)
-        if freq is None and len(lengths) == 1 and times.dtype.kind in "mM":
-            freq = clock.own_spacing(_index_level(rows, time) if _is_name(time, rows) else time)
-        by_time = times.argsort(kind="stable")
-        order = ordered = by_time[np.argsort(member[by_time], kind="stable")]
-        placed, lengths, times, freq = grid.place(
-            times[order], lengths, freq, lambda i: where(ordered[i])
-        )
-    else:
-        untimed.warn_of_index(rows.index, order, lengths)
-    if order is not None:
-        steps = np.empty_like(order)
-        steps[order] = np.arange(len(order)) if time is None else placed
-        if np.array_equal(steps, np.arange(len(steps))):
-            steps = None
-    source = None if steps is None else grid.sources(steps, int(lengths.sum()))
+        if (np.diff(member) < 0).any():
+            source = np.argsort(member, kind="stable")
+            steps = grid.sources(source, rows.size)
 
     def on_grid(values: Any) -> np.ndarray:
         values = column.plain(values)
-        return values if source is None else column.take(values, source)
+        return values if source is None else values[source]
 
-    return Table(
+    table = Table(
         columns={name: on_grid(values) for name, values in columns.items()},
         named=rows.named,
         lengths=lengths,
@@ -134,9 +119,21 @@ def _pack(values: Any, sequence: Any, time: Any, freq: Any, known_states: Any) -
         row_steps=steps,
         row_labels=rows.index,
         part_lengths=rows.lengths,
-        step_times=times,
-        freq=freq,
+        step_times=None,
+        freq=None,
     )
+    if time is not None:
+        is_name = _is_name(time, rows)
+        times = timing.read(table, held["time"], time if is_name else getattr(time, "name", None))
+        freq = clock.read_freq(freq, times)
+        if freq is None and len(lengths) == 1 and times.dtype.kind in "mM":
+            freq = clock.own_spacing(_index_level(rows, time) if is_name else time)
+        return timing.with_times(table, times, freq)
+    if freq is not None:
+        table = timing.with_dates(table, freq=freq)
+        if table.step_times is None:
+            raise ValueError("freq needs time=, such as a column name or time=frame.index.")
+    return table
 
 
 def _is_name(given: Any, rows: Rows) -> bool:
@@ -187,25 +184,17 @@ def _categories(columns: dict[Hashable, Any]) -> dict[Hashable, tuple]:
     }
 
 
-def _sequences(labels: Any, where: Where) -> tuple[np.ndarray, tuple]:
+def _sequences(labels: Any, rows: Rows) -> tuple[np.ndarray, tuple]:
+    def where(row: int) -> str:
+        return f"row {show(row if rows.index is None else rows.index[row])}"
+
     values = column.plain(labels)
     member, names = column.factorize(values, where)
     if not isinstance(labels, pd.Categorical):
-        column.refuse_lookalikes(values, names, where)
+        spelling.refuse_lookalikes(values, names, where)
     if member.min() < 0:
         raise ValueError(
             f"{where(int(member.argmin()))}: the sequence label is missing. "
             "Fill it in or drop the row."
         )
     return member, tuple(names)
-
-
-def _locate(rows: Rows, member: Any = None, names: tuple | None = None) -> Where:
-    """Describes input rows, for errors found before there is a table."""
-
-    def where(row: int) -> str:
-        offset = 0 if rows.lengths is None else rows.lengths[: member[row]].sum()
-        text = f"row {show(row - offset if rows.index is None else rows.index[row])}"
-        return text if names is None else f"sequence {show(names[member[row]])}, {text}"
-
-    return where

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from . import column
+from . import column, stamps
 from .column import show, show_all
 from .grid import MAX_STEPS
 
@@ -43,7 +43,7 @@ def read_vector(values: Any, what: str) -> Any:
     """One column, such as an array of times. `what` names it in errors."""
     if isinstance(values, (pd.Series, pd.Index)):
         if isinstance(values.dtype, np.dtype):
-            return values.to_numpy(copy=True)
+            return _native(values.to_numpy(copy=True))
         values = values.array
     if isinstance(values, pd.api.extensions.ExtensionArray):
         return values.copy()
@@ -76,7 +76,8 @@ def join(parts: Sequence[Any]) -> Any:
 
 def check_aligned(values: Any, index: pd.Index | None, what: str) -> None:
     """Refuse a Series that pandas would align by label, since rows are paired by position."""
-    if isinstance(values, pd.Series) and index is not None and not values.index.equals(index):
+    own = _index_of(values)
+    if own is not None and index is not None and not own.equals(index):
         raise ValueError(
             f"{what} has a different index from the rest of the data. Align it with .reindex(), "
             "or pass .to_numpy() to pair the rows by position."
@@ -102,13 +103,26 @@ def _read_one(values: Any) -> Rows:
         return Rows({0: read_vector(values, "the data")}, False)
     if isinstance(values, np.ndarray) and values.dtype.names:
         return _read_dict({name: values[name] for name in values.dtype.names})
+    if _is_xarray(values) and values.ndim == 2 and _index_of(values) is None:
+        values = values if _index_of(values.T) is None else values.T  # Time runs down the rows.
     array = _array(values, "the data")
     if array.ndim not in (1, 2):
         raise ValueError(
             f"The data must have shape (T,) or (T, D), got {array.shape}. "
             "For several sequences, pass a list of arrays."
         )
-    return Rows({0: array} if array.ndim == 1 else dict(enumerate(array.T)), False)
+    columns = {0: array} if array.ndim == 1 else dict(enumerate(array.T))
+    return Rows(columns, False, _index_of(values))
+
+
+def _index_of(values: Any) -> pd.Index | None:
+    """The index of a Series, or the dates along the first dimension of a DataArray."""
+    if not _is_xarray(values) or not values.ndim:
+        return values.index if isinstance(values, pd.Series) else None
+    dim = values.dims[0]
+    names = sorted(values.coords, key=lambda name: name != dim)
+    indexes = (values[name].to_index() for name in names if values[name].dims == (dim,))
+    return next((index for index in indexes if stamps.time_levels(index)), None)
 
 
 def _read_dict(values: Mapping) -> Rows:
@@ -118,7 +132,7 @@ def _read_dict(values: Mapping) -> Rows:
         raise ValueError(
             f"The columns differ in length: {sizes}. For several sequences, pass a list."
         )
-    index = next((held.index for held in values.values() if isinstance(held, pd.Series)), None)
+    index = next((own for own in map(_index_of, values.values()) if own is not None), None)
     for name, held in values.items():
         check_aligned(held, index, f"column {show(name)}")
     return Rows(columns, True, None if index is None else index.copy(deep=True))
@@ -186,7 +200,18 @@ def _keep_categorical(joined: pd.Series, first_dtype: Any) -> pd.Series:
 
 
 def _join_indexes(indexes: list[Any]) -> pd.Index | None:
-    if any(index is None or index.nlevels > 1 for index in indexes):
+    if all(index is None for index in indexes):
+        return None
+    times = [[] if index is None else stamps.time_levels(index) for index in indexes]
+    dated = [bool(levels) for levels in times]
+    if all(dated):
+        indexes = [levels[0] for levels in times]
+    elif any(dated):
+        raise ValueError(
+            f"Sequence {dated.index(True)} has dates in its index, and sequence "
+            f"{dated.index(False)} has none. Give dates to all of them, or to none."
+        )
+    elif any(index is None or index.nlevels > 1 for index in indexes):
         return None
     return indexes[0].append(indexes[1:]).copy(deep=True)
 
@@ -222,10 +247,10 @@ def _check_same_columns(first: Any, other: Any, position: int) -> None:
 def _array(values: Any, what: str) -> np.ndarray:
     """A copy whose columns are contiguous."""
     if isinstance(values, np.ma.MaskedArray):
-        return column.blank(np.array(values.data, order="F"), np.ma.getmaskarray(values))
+        return column.blank(_array(values.data, what), np.ma.getmaskarray(values))
     if hasattr(values, "__array__"):
         # Through asarray, since not every __array__ accepts NumPy's copy argument.
-        return np.array(np.asarray(values), order="F")
+        return _native(np.array(np.asarray(values), order="F"))
     if not isinstance(values, Sequence) or isinstance(values, (str, bytes)):
         raise ValueError(f"Cannot read {what} from {_unreadable(values)}")
     try:
@@ -239,6 +264,11 @@ def _array(values: Any, what: str) -> np.ndarray:
     return np.array(values, dtype=object, order="F") if array.dtype.kind in "US" else array
 
 
+def _native(array: np.ndarray) -> np.ndarray:
+    """In this machine's byte order, which pandas needs. FITS and netCDF files are big-endian."""
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
 def _unreadable(values: Any) -> str:
     if isinstance(values, (str, bytes, os.PathLike)):
         return (
@@ -250,6 +280,11 @@ def _unreadable(values: Any) -> str:
     if _is_polars(values, "LazyFrame"):
         return "a LazyFrame. Call .collect() first."
     return f"an object of type {type(values).__name__}. {ACCEPTED}"
+
+
+def _is_xarray(values: Any) -> bool:
+    xarray = sys.modules.get("xarray")
+    return xarray is not None and isinstance(values, xarray.DataArray)
 
 
 def _is_polars(values: Any, kind: str) -> bool:

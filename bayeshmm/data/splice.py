@@ -10,11 +10,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from . import column, grid
+from . import clock, column, grid, spelling
 from .column import show, show_all
 
 if TYPE_CHECKING:
     from .table import Table
+
+_ONLY_EARLIER = "They must not overlap: pass only the earlier rows as given."
 
 
 def split(table: Table, holdout: Any) -> tuple[Table, Table]:
@@ -33,7 +35,9 @@ def split(table: Table, holdout: Any) -> tuple[Table, Table]:
         # Positions no longer match once the tail lacks a sequence.
         table = replace(table, labelled=True)
     leading = _leading(table, cuts)
-    return _keep(table, leading), _keep(table, ~leading)
+    # The whole has shown that no step is skipped, which some of its sequences alone may not.
+    freq = "rows" if clock.is_loose(table.freq) else table.freq
+    return _keep(table, leading), replace(_keep(table, ~leading), freq=freq)
 
 
 def head(table: Table, size: Any) -> Table:
@@ -56,7 +60,7 @@ def after(table: Table, given: Table) -> Table:
     times = freq = None
     if table.step_times is not None and given.step_times is not None:
         times = _join_times(table, given, match)[source]
-        freq = table.freq if given.freq is None or isinstance(table.freq, str) else given.freq
+        freq = _joint_spacing(given.freq, table.freq)
         unplaced = source
 
         def where(entry: int) -> str:
@@ -66,6 +70,8 @@ def after(table: Table, given: Table) -> Table:
         placed, lengths, times, freq = grid.place(times, lengths, freq, where)
         source = np.append(source, -1)[grid.sources(placed, lengths.sum())]
         new_steps = placed[new_steps]
+    elif len(table.names) == len(given.names) == 1 and match[0] == 0:
+        _refuse_shared_rows(table, given, pairs)
 
     def joined(earlier: np.ndarray | None, later: np.ndarray | None) -> np.ndarray:
         earlier = np.full(given.num_steps, np.nan) if earlier is None else earlier
@@ -158,6 +164,9 @@ def _match_sequences(table: Table, given: Table) -> np.ndarray:
     """For each sequence its position in `given`, or -1."""
     if table.labelled and given.labelled:
         position = {name: i for i, name in enumerate(given.names)}
+        if table.sequence_column not in table.categories and not table.from_file:
+            names = table.names
+            spelling.refuse_lookalikes(names, names, lambda _: "In given and the data", position)
         return np.array([position.get(name, -1) for name in table.names])
     if len(table.names) != len(given.names):
         raise ValueError(
@@ -165,6 +174,32 @@ def _match_sequences(table: Table, given: Table) -> np.ndarray:
             "Pass one past for each sequence, or label both with Data(..., sequence=...)."
         )
     return np.arange(len(table.names))
+
+
+def _joint_spacing(earlier: Any, later: Any) -> Any:
+    """One step a row if the new data say so, and otherwise the first spacing that is firm."""
+    if isinstance(later, str) and not clock.is_loose(later):
+        return later
+    known = [freq for freq in (earlier, later) if freq is not None]
+    return min(known, key=clock.is_loose, default=None)
+
+
+def _refuse_shared_rows(table: Table, given: Table, pairs: dict) -> None:
+    """With no times, the same values under the same row numbers show an overlap."""
+    old, new = given.row_labels, table.row_labels
+    if old is None or new is None or {old.dtype.kind, new.dtype.kind} != {"i"}:
+        return
+    # New data that are numbered afresh begin where the past began.
+    if not old[0] < new[0] <= old[-1] or not old.is_unique:
+        return
+    rows = old.get_indexer(new)
+    shared = np.flatnonzero(rows >= 0)
+    earlier, later = given.steps[rows[shared]], table.steps[shared]
+    if len(shared) and all(
+        pd.Series(given.columns[a][earlier]).equals(pd.Series(table.columns[b][later]))
+        for a, b in pairs.values()
+    ):
+        raise ValueError(f"{table.where(later[0])}: given holds this row too. {_ONLY_EARLIER}")
 
 
 def _join_times(table: Table, given: Table, match: np.ndarray) -> pd.Index:
@@ -186,7 +221,6 @@ def _join_times(table: Table, given: Table, match: np.ndarray) -> pd.Index:
         i = overlap.argmax()
         raise ValueError(
             f"{table.where(firsts[i])}: the data start at time {show(later[firsts[i]])}, but "
-            f"given runs to {show(ends[i])}. They must not overlap: pass only the earlier rows "
-            "as given."
+            f"given runs to {show(ends[i])}. {_ONLY_EARLIER}"
         )
     return times

@@ -1,6 +1,6 @@
 """Sequences packed end to end on a grid of steps."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from . import axis, grid, splice, storage
+from . import axis, grid, spelling, splice, storage
 from . import column as _column
 from .column import Where, show, show_all
 
@@ -33,7 +33,7 @@ class Table:
         row_steps: The step of each row, or None where they coincide.
         row_labels: The input's own index, if it had one.
         part_lengths: The rows in each sequence, if the input was a list of sequences.
-        step_times: The time of each step, if times were given.
+        step_times: The time of each step, if the rows have times.
         freq: The spacing of `step_times`; see `clock`.
         from_file: Whether these are a saved fit's data, which the checks for a new fit let pass.
     """
@@ -112,10 +112,19 @@ class Table:
         """
         return not (_column.is_text(self._read(column)[0]) or column in self.categories)
 
-    def levels(self, column: Hashable) -> tuple:
-        """The labels that occur in a column: in its categories' order, or sorted."""
-        values, where = self._read(column)
-        return _column.levels(values, self.categories.get(column), where)
+    def levels(self, column: Hashable, known: Collection = ()) -> tuple:
+        """The labels that occur in a column: in its categories' order, or sorted.
+
+        Unless they are declared, none may look like another, or like one of those `known`.
+        """
+        (values, where), declared = self._read(column), self.categories.get(column)
+        levels = _column.levels(values, declared, where)
+        if declared is None and not self.from_file:
+            spelling.refuse_lookalikes(values, levels, where, known)
+        return levels
+
+    def is_missing(self, column: Hashable) -> np.ndarray:
+        return pd.isna(self._read(column)[0])
 
     def codes(self, column: Hashable, levels: Sequence, advice: str = "") -> np.ndarray:
         """Positions in `levels` as int32, -1 where missing. `advice` ends the error for others."""

@@ -69,7 +69,7 @@ class Design:
             if levels is None:
                 present &= ~np.isnan(table.numbers(column))
             else:
-                present &= table.codes(column, table.levels(column)) >= 0
+                present &= ~table.is_missing(column)
         return present
 
     def known(self, table: Table) -> np.ndarray:
@@ -206,7 +206,7 @@ def _levels(
 
 def _codes(table: Table, column: Hashable, levels: tuple, needed: np.ndarray) -> np.ndarray:
     """Positions in `levels`, -1 where missing. Other labels are refused only where `needed`."""
-    new = tuple(level for level in table.levels(column) if level not in levels)
+    new = tuple(level for level in table.levels(column, levels) if level not in levels)
     codes = table.codes(column, (*levels, *new))
     for step in np.flatnonzero(needed & (codes >= len(levels)))[:1]:
         raise ValueError(

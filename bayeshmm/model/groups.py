@@ -60,7 +60,7 @@ def training_groups(table: Table, column: Hashable) -> tuple:
 def read_groups(table: Table, column: Hashable, known: tuple) -> Membership:
     """Each sequence has one group, so the label may be missing in all of its rows but one."""
     familiar = set(known)
-    groups = (*known, *(group for group in table.levels(column) if group not in familiar))
+    groups = (*known, *(group for group in table.levels(column, known) if group not in familiar))
     codes = table.codes(column, groups)
     own = np.repeat(np.maximum.reduceat(codes, table.starts), table.lengths)
     for step in np.flatnonzero(own < 0)[:1]:

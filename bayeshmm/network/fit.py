@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import logsumexp, softmax
 
-from bayeshmm.data import Table, as_table
+from bayeshmm.data import Table, as_untimed
 from bayeshmm.data.column import show, show_all
 from bayeshmm.inference.chains import seed_words
 from bayeshmm.inference.estimators import require_count
@@ -70,12 +70,12 @@ class NetworkFit:
 
     def predict(self, data: Any, targets: Any) -> pd.DataFrame:
         """P(targets | the row's other nodes), for each row. Missing values are summed out."""
-        table, targets = as_table(data), self._targets(targets)
+        table, targets = as_untimed(data), self._targets(targets)
         return table.to_frame(self._by_row(table, targets), self._index(targets))
 
     def classify(self, data: Any, targets: Any) -> Any:
         """Each row's most probable label; for several nodes, their most probable combination."""
-        table, nodes = as_table(data), self._targets(targets)
+        table, nodes = as_untimed(data), self._targets(targets)
         best = np.unravel_index(self._by_row(table, nodes).argmax(1), self.graph.shape(nodes))
         labels = self._labels(dict(zip(nodes, best, strict=True)))
         labels = labels.iloc[table.steps].set_axis(table.index)
@@ -83,7 +83,7 @@ class NetworkFit:
 
     def score(self, data: Any, pointwise: bool = False) -> Any:
         """The log of the mean over draws of P(data), or with `pointwise` a Series of each row's."""
-        table = as_table(data)
+        table = as_untimed(data)
         evidence = self._evidence(table, ())
         if pointwise:
             terms = log_joint(self.graph, _logs(self._point), (), evidence, table.num_steps)
@@ -132,7 +132,7 @@ class NetworkFit:
         require_nodes(given, self.graph.parents)
         if both := [node for node in targets if node in given]:
             raise ValueError(f"{show_all(both)} cannot be both asked for and given.")
-        evidence = self.graph.codes(as_table(pd.DataFrame([given])), given) if given else {}
+        evidence = self.graph.codes(as_untimed(pd.DataFrame([given])), given) if given else {}
         joint = log_joint(self.graph, _logs(tables), targets, evidence, 1)
         joint = joint.reshape(len(joint), -1)
         if np.isneginf(joint).all(1).any():

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from numpyro.distributions import constraints
 
-from bayeshmm.data import Table, as_table
+from bayeshmm.data import Table, as_untimed
 from bayeshmm.data.column import show, show_all
 from bayeshmm.inference.chains import seed_words
 from bayeshmm.inference.estimators import NoEstimateError, require_count
@@ -89,7 +89,7 @@ class BayesNet:
 
         count = require_count("num_samples", num_samples)
         rng = np.random.default_rng(seed_words(seed))
-        graph, prior, counts = self._counted(as_table(data), "bayes", count)
+        graph, prior, counts = self._counted(as_untimed(data), "bayes", count)
         posterior, shapes = jax.device_get(_posterior(prior, counts))
         log_gamma = loggamma.rvs(shapes, size=(count, *shapes.shape), random_state=rng)
         draws = _split(graph, _draws(posterior, log_gamma))
@@ -115,7 +115,7 @@ class BayesNet:
         return graph
 
     def _estimate(self, data: Any, goal: Goal) -> NetworkFit:
-        graph, prior, counts = self._counted(as_table(data), goal)
+        graph, prior, counts = self._counted(as_untimed(data), goal)
         tables = _split(graph, _mode(prior, counts, prior.typical()["probs"][0]))
         unseen = [node for node, own in _split(graph, counts).items() if not own.sum(-1).all()]
         if goal == "ml" and unseen:

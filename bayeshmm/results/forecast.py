@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from jax import lax
 
-from bayeshmm.data import Table, clock, grid
+from bayeshmm.data import Table, grid, stamps
 from bayeshmm.inference.estimators import require_count
 from bayeshmm.inference.queries import Answer, over_draws, require_possible
 from bayeshmm.kernels import exact
@@ -127,10 +127,10 @@ class Forecast(Printed):
         table = self.summary()
         sections: list[Section] = [f"Forecast from {len(self.paths):,} predictive draws", table]
         past = self.past.labels if self.past.step_times is None else self.past.step_times
-        if clock.dates_in(past) is not None and table.index.get_level_values(-1).dtype.kind == "i":
+        if stamps.time_levels(past) and table.index.get_level_values(-1).dtype.kind == "i":
             sections.append(
                 "Steps are numbered, since the past has no regular dates to continue. For dates, "
-                'pass it as Data(..., time=..., freq=...), with a freq such as "D" or "B".'
+                'pass it as Data(..., freq=...), with a freq such as "D" or "B".'
             )
         return sections
 

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayeshmm.data import Data, Table, as_table, column, grid
+from bayeshmm.data import Data, Table, as_untimed, column, grid
 from bayeshmm.data.read import is_scalar
+from bayeshmm.model.reading import in_order
 from bayeshmm.results.base import Fitted
 from bayeshmm.results.columns import groups_by_sequence, input_columns, lags_of
 
@@ -75,9 +76,11 @@ def _future_inputs(fit: Fitted, past: Table, steps: int, covariates: Any) -> dic
         raise ValueError("The model reads no covariates, so leave out covariates=.")
     if isinstance(covariates, Mapping):
         covariates = {name: [x] * steps if is_scalar(x) else x for name, x in covariates.items()}
-    table = as_table(covariates)
+    table = as_untimed(covariates)
     if len(table.names) == 1 and past.sequence_column in table.columns:
-        table = as_table(Data(table.columns, sequence=past.sequence_column))
+        values = table.columns if isinstance(covariates, Data | list | tuple) else covariates
+        table = as_untimed(Data(values, sequence=past.sequence_column))
+    table = in_order(fit.model, table, past)
     if not table.named and len(table.columns) == len(needed):
         table = replace(table, columns=dict(zip(needed, table.columns.values(), strict=True)))
     rows = _future_rows(table, past, steps)

@@ -1,12 +1,13 @@
 """New data from a fit."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayeshmm.data import Data, as_table
+from bayeshmm.data import Data, as_untimed
 from bayeshmm.data.grid import MAX_STEPS
 from bayeshmm.inference.chains import seed_words
 from bayeshmm.inference.estimators import require_count
@@ -16,6 +17,7 @@ from bayeshmm.model.joint import Joint
 from bayeshmm.model.limits import require_steps
 from bayeshmm.model.precision import double
 from bayeshmm.model.pytree import Array, Values
+from bayeshmm.model.reading import in_order
 from bayeshmm.results.base import Fitted
 from bayeshmm.results.columns import by_column, observed_columns
 from bayeshmm.results.decoding import state_names
@@ -43,7 +45,7 @@ def simulate(fit: Fitted, steps: Any, covariates: Any = None, *, seed: int = 0) 
     families, blank = observed_columns(fit.joint), frame.copy()
     for column in families:
         blank[column] = np.nan
-    table = as_table(Data(blank, sequence=sequence if several else None))
+    table = as_untimed(Data(blank, sequence=sequence if several else None))
     packed = fit.flat[np.random.default_rng(seed_words(seed)).integers(len(fit.flat))]
     path, values = over_draws(
         simulated, fit.joint, fit.joint.read(table), packed[None], seed=seed
@@ -70,10 +72,15 @@ def _inputs(fit: Fitted, covariates: Any, sequence: np.ndarray) -> pd.DataFrame:
     if isinstance(covariates, Mapping):
         covariates = {c: x if np.ndim(x) else [x] * len(frame) for c, x in covariates.items()}
     if covariates is not None:
-        given = as_table(covariates)
+        rows = as_untimed(covariates)
+        if len(rows.names) == 1 and not rows.labelled and rows.num_steps == len(frame):
+            lengths = np.bincount(sequence)
+            rows = replace(rows, lengths=lengths, names=(*range(len(lengths)),), past=0 * lengths)
+        given = in_order(fit.model, rows)
         if given.num_steps != len(frame):
             raise ValueError(f"covariates needs {len(frame)} rows, got {given.num_steps}.")
-        frame = pd.DataFrame(given.columns)
+        # A column of dates has become the time, and goes back in its place.
+        frame = pd.DataFrame({c: given.columns.get(c, given.step_times) for c in rows.columns})
         if given.sequence_column in fit.model.group_columns:
             frame[given.sequence_column] = pd.Index(given.names).repeat(given.lengths)
     if missing := [column for column in fit.model.transitions.covariates if column not in frame]:

@@ -1,7 +1,8 @@
 """The latest rows of a stream, as a table that is cheap enough to build at every step."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, fields
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import pandas as pd
 
 from bayeshmm.data import Table
 from bayeshmm.data.column import label, show
+from bayeshmm.data.spelling import refuse_lookalikes
 
 _ZERO = np.zeros(1, np.int64)
 _BLANK = dict.fromkeys(field.name for field in fields(Table))
@@ -46,8 +48,12 @@ class Window(Table):
         place = f"observation {self.offset + step} of the stream"
         return place if column is None else f"column {show(column)}, {place}"
 
-    def levels(self, column: Hashable) -> tuple:
-        return tuple(dict.fromkeys(label(x) for x in self.columns[column].tolist() if x == x))
+    def levels(self, column: Hashable, known: Collection = ()) -> tuple:
+        values = self.columns[column].tolist()
+        levels = tuple(dict.fromkeys(label(x) for x in values if x == x))
+        if any(level not in known for level in levels):
+            refuse_lookalikes(values, levels, partial(self.where, column=column), known)
+        return levels
 
     def codes(self, column: Hashable, levels: Sequence, advice: str = "") -> np.ndarray:
         try:
