@@ -18,7 +18,12 @@ def draw_prior(joint: Joint, count: int, seed: int) -> np.ndarray:
     require_draws(1, count, len(joint.varies))
     keys = jax.random.split(key_of(seed_words(seed)), count)
     with _TRACING:
-        packed = np.array(jax.jit(jax.vmap(joint.draw_prior))(keys))
+        try:
+            packed = np.array(jax.jit(jax.vmap(joint.draw_prior))(keys))
+        except NotImplementedError:
+            raise ValueError(
+                "A prior cannot be drawn from, as is so of an ImproperUniform. Give a proper one."
+            ) from None
     if np.isnan(packed).any():
         raise ValueError("A prior has almost no weight on the values that its parameter can take.")
     return packed

@@ -22,6 +22,7 @@ from bayeshmm.model.pooling import Pooled, pool
 from bayeshmm.model.pytree import Array, Values, pytree, static, unseen
 from bayeshmm.model.spaces import Real, Space
 from bayeshmm.model.states import States
+from bayeshmm.model.tied import Ordered
 
 
 @pytree
@@ -116,6 +117,8 @@ class Channel(Part):
 
     def tidied(self, draws: Values) -> Values:
         """This channel's draws (N, ...) after the family's `tidy`."""
+        if any(isinstance(p.space, Ordered) and p.dims[-1] != "state" for p in self.parameters):
+            return {}  # The prior orders the family's own labels.
         tidy = self.prefixed(self.family.tidy(self.own(draws)))
         for p in (p for p in self.pooled if isinstance(p.link, Turning)):
             # The groups' angles follow their population's by whole turns.

@@ -7,11 +7,23 @@ from typing import Any
 import jax
 import numpy as np
 import numpyro
+import numpyro.distributions as dist
 from numpyro.distributions import Distribution, constraints
 
 from bayeshmm.model.priors import Restricted, Stored, show
 from bayeshmm.model.pytree import Array, Values, pytree, static
-from bayeshmm.model.spaces import Bounded, Space, bounds, space_of
+from bayeshmm.model.spaces import Bounded, Space, space_of
+from bayeshmm.model.supports import (
+    Support,
+    base_of,
+    bounds,
+    is_kind,
+    support_of,
+    typical,
+    typical_spread,
+    unwrapped_prior,
+)
+from bayeshmm.model.tied import start_in, tied_space
 
 # Dimensions with their labels, such as (("state", ("calm", "wild")),).
 Axes = tuple[tuple[str, tuple[Hashable, ...]], ...]
@@ -89,8 +101,11 @@ class Parameter:
             return None
         prior = self.prior.build()
         prior = prior.expand(self.shape[: len(self.shape) - prior.event_dim])
-        if isinstance(self.space, Bounded):
-            prior = Restricted(prior, self.space.constraint)
+        assert self.space is not None
+        constraint = self.space.constraint
+        is_cut = constraint.event_dim and not is_kind(base_of(prior.support), constraint)
+        if is_cut or isinstance(self.space, Bounded):
+            prior = Restricted(prior, constraint)
         return prior.to_event()
 
     def log_prior(self, params: Values, sampling: Array) -> Array:
@@ -111,13 +126,17 @@ class Parameter:
             return [self.start]
         if self.prior is None:
             return []
-        leaves, prior = jax.tree.leaves(self.prior), self.prior.build()
-        if prior.event_dim:
-            if len(prior.shape()) < len(self.shape):
-                return []
-            # The arguments of a prior over vectors or matrices line up from the left.
-            return [leaf for leaf in leaves if leaf.shape[:1] == self.shape[:1]]
-        return [np.broadcast_to(leaf, self.shape) for leaf in leaves]
+        prior = unwrapped_prior(self.prior.build())
+        if not self.shape or len(prior.shape()) < len(self.shape):
+            return []
+        if not prior.batch_shape and not _treats_entries_alike(prior):
+            return [np.arange(self.shape[0])]
+        # The arguments that differ by state have the prior's leading axes.
+        return [
+            leaf
+            for leaf in jax.tree.leaves(Stored.of(prior))
+            if leaf.shape[:1] == self.shape[:1] and leaf.ndim >= len(prior.batch_shape)
+        ]
 
     def describe(self) -> str | None:
         """A line on the prior or fixed value, unless a conjugate prior covers it."""
@@ -185,15 +204,19 @@ class Slot:
             return Parameter(self.name, self.axes, self.fixed)
         assert default is not None
         prior = default if self.prior is None else self.prior
-        centre, unit = (self.full(moment) for moment in _moments(default))
+        centre, unit = self.full(typical(default)), self.full(typical_spread(default))
         try:
-            space = space_of(self.constraint, self.shape, centre, unit, prior.support)
+            support = support_of(prior)
+            space = space_of(self.constraint, self.shape, centre, unit, support)
+            space = tied_space(space, support, self.shape)
         except ValueError as error:
             raise ValueError(f"The prior for {self.name} cannot be used: {error}.") from None
-        start = self.full(_moments(prior)[0])
+        start = self.full(typical(prior))
         if not self.constraint.event_dim:
-            start = _inside(start, centre, self.constraint, prior.support)
+            start = _inside(start, centre, self.constraint, support)
         start = np.where(np.isfinite(start), start, centre)
+        if space.constraint.event_dim:
+            start = start_in(space, start, self.shape)
         return Parameter(self.name, self.axes, start, space, Stored.of(prior))
 
 
@@ -246,30 +269,28 @@ def checked(
             if np.isfinite(high).any()
             else f"above {show(low)}"
         )
-        rule = "symmetric and positive definite" if constraint.event_dim == 2 else rule
+        if is_kind(constraint, constraints.positive_definite):
+            rule = "symmetric and positive definite"
+        elif constraint.event_dim:
+            rule = f"in the support of its prior ({constraint})"
         raise ValueError(f"{name} must be {rule}, got {show(array)}.")
     return array
 
 
-def _moments(prior: Distribution) -> tuple[np.ndarray, np.ndarray]:
-    """A typical value and spread, which only guide start values and step sizes."""
-    moments = []
-    for name in ("mean", "variance"):
-        try:
-            moments.append(np.asarray(getattr(prior, name), float))
-        except NotImplementedError:
-            moments.append(np.array(np.nan))
-    mean, spread = moments[0], np.sqrt(moments[1])
-    loc, scale = getattr(prior, "loc", 1.0), getattr(prior, "scale", 1.0)
-    if not np.isfinite(mean).all() and not prior.event_dim:
-        mean = np.asarray(loc if np.isinf(bounds(prior.support)[0]).all() else scale, float)
-    return mean, spread if np.isfinite(spread).all() else np.asarray(scale, float)
+def _treats_entries_alike(prior: Distribution) -> bool:
+    """Whether only its arguments can tell apart the entries of a prior over vectors."""
+    if isinstance(prior, dist.ImproperUniform):
+        tie = Support.of(prior.support).tie
+        return tie is None or is_kind(tie, constraints.simplex, constraints.zero_sum(1))
+    return isinstance(prior, dist.Dirichlet | dist.ZeroSumNormal)
 
 
-def _inside(start: np.ndarray, other: np.ndarray, *supports: constraints.Constraint) -> np.ndarray:
-    """`start` where it is strictly inside all supports, else `other`, else any point that is."""
-    (low, high), (prior_low, prior_high) = map(bounds, supports)
-    low, high = np.maximum(low, prior_low), np.minimum(high, prior_high)
+def _inside(
+    start: np.ndarray, other: np.ndarray, constraint: constraints.Constraint, support: Support
+) -> np.ndarray:
+    """`start` where it is strictly inside all bounds, else `other`, else any point that is."""
+    low, high = bounds(constraint)
+    low, high = np.maximum(low, support.low), np.minimum(high, support.high)
     with np.errstate(invalid="ignore"):
         middle = np.where(
             np.isinf(high), low + 1, np.where(np.isinf(low), high - 1, (low + high) / 2)

@@ -6,12 +6,14 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpyro.distributions import Distribution, constraints, directional, transforms
+from numpyro.distributions import Distribution, MixtureGeneral, constraints, directional, transforms
 
 from bayeshmm.model.pytree import Array, pytree, static
 
 _BUILT = (Distribution, transforms.Transform, constraints.Constraint)
-_ATTRIBUTE = {"base_distribution": "base_dist"}
+_ATTRIBUTE = {"base_distribution": "base_dist", "transform": "_inv"}
+# Arguments of transforms and constraints that are numbers, even if typed as whole ones.
+_NUMBERS = {"loc", "scale", "exponent", "lower_bound", "upper_bound"}
 # Matrix distributions take one of several equivalent arguments, and expose them all.
 _DERIVED = {"covariance_matrix", "precision_matrix", "scale_matrix", "rate_matrix"}
 
@@ -30,9 +32,11 @@ class Stored:
 
     @classmethod
     def of(cls, built: Any) -> "Stored":
+        constructor = type(built).__init__
+        takes = {} if constructor is object.__init__ else inspect.signature(constructor).parameters
         names = [
             name
-            for name, parameter in inspect.signature(type(built).__init__).parameters.items()
+            for name, parameter in takes.items()
             if name not in ("self", "validate_args") and parameter.kind < parameter.VAR_KEYWORD
         ]
         settings, arguments = [], {}
@@ -45,7 +49,11 @@ class Stored:
                     f"argument {name!r} as an attribute."
                 )
             value = getattr(built, _ATTRIBUTE.get(name, name))
-            is_count = isinstance(value, int) and name not in getattr(built, "arg_constraints", ())
+            if isinstance(built, MixtureGeneral) and name == "support" and built._support is None:
+                # NumPyro would cut the mixture to the support of its first component.
+                value = constraints.independent(constraints.real, built.event_dim)
+            is_number = name in _NUMBERS or name in getattr(built, "arg_constraints", ())
+            is_count = isinstance(value, int) and not is_number
             if value is None or isinstance(value, str | tuple) or is_count:
                 settings.append((name, value))
             else:
@@ -63,7 +71,7 @@ class Stored:
         return kind(**arguments, **dict(self.settings))
 
     def __str__(self) -> str:
-        return f"{self.kind.__name__}({describe(**self.arguments)})"
+        return f"{self.kind.__name__.lstrip('_')}({describe(**self.arguments)})"
 
 
 def _is_built(value: Any) -> bool:
@@ -113,9 +121,9 @@ class Restricted(Distribution):
         self.base, self._support = base, support
         super().__init__(base.batch_shape, base.event_shape)
 
-    @constraints.dependent_property(is_discrete=False, event_dim=0)
+    @constraints.dependent_property(is_discrete=False)
     def support(self) -> constraints.Constraint:
-        return self._support
+        return constraints.independent(self._support, self.event_dim - self._support.event_dim)
 
     def log_prob(self, value: Array) -> Array:
         return self.base.log_prob(value)
@@ -126,7 +134,8 @@ class Restricted(Distribution):
         def retry(state: tuple[Array, Array]) -> tuple[Array, Array]:
             tries, value = state
             fresh = self.base.sample(jax.random.fold_in(key, tries), sample_shape)
-            return tries + 1, jnp.where(jnp.isnan(value) & self._support(fresh), fresh, value)
+            inside = jnp.expand_dims(self.support(fresh), range(-self.event_dim, 0))
+            return tries + 1, jnp.where(jnp.isnan(value) & inside, fresh, value)
 
         start = (0, jnp.full(self.shape(sample_shape), jnp.nan))
         return jax.lax.while_loop(lambda s: (s[0] < 10_000) & jnp.isnan(s[1]).any(), retry, start)[

@@ -9,6 +9,7 @@ import numpy as np
 from numpyro.distributions import constraints, transforms
 
 from bayeshmm.model.pytree import Array, pytree, static
+from bayeshmm.model.supports import Support, bounds
 
 Shape = tuple[int, ...]
 
@@ -230,32 +231,23 @@ class Covariance(Space):
         return self.unit[..., :, None] * self.unit[..., None, :]
 
 
-def bounds(constraint: constraints.Constraint) -> tuple[Array, Array]:
-    """The lower and upper bound of a constraint on single numbers."""
-    constraint = getattr(constraint, "base_constraint", constraint)
-    low, high = (
-        getattr(constraint, "lower_bound", -np.inf),
-        getattr(constraint, "upper_bound", np.inf),
-    )
-    return np.asarray(low, float), np.asarray(high, float)
-
-
 def space_of(
     constraint: constraints.Constraint,
     shape: Shape,
     centre: np.ndarray,
     unit: np.ndarray,
-    within: constraints.Constraint = constraints.real,
+    within: Support | None = None,
 ) -> Space:
-    """The space that a NumPyro constraint declares, narrowed to a prior's support `within`."""
+    """The space that a NumPyro constraint declares, narrowed to the bounds of a prior `within`."""
     if isinstance(constraint, type(constraints.simplex)):
         return Simplex.of(np.ones(shape, bool))
     if isinstance(constraint, type(constraints.positive_definite)):
         return Covariance(np.sqrt(np.diagonal(centre, axis1=-2, axis2=-1)))
     if isinstance(constraint, _Angle):
         return Circular()
-    (low, high), (prior_low, prior_high) = bounds(constraint), bounds(within)
-    low, high = np.maximum(low, prior_low), np.minimum(high, prior_high)
+    low, high = bounds(constraint)
+    if within is not None:
+        low, high = np.maximum(low, within.low), np.minimum(high, within.high)
     if (low >= high).any():
         raise ValueError("it gives no weight to any value that the parameter can take")
     if np.isinf(low).all() and np.isinf(high).all():

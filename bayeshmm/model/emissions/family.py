@@ -17,8 +17,8 @@ from bayeshmm.model.emissions.scaling import Scale, scale_of
 from bayeshmm.model.parameter import Axes, Parameter, Shared, Slot
 from bayeshmm.model.priors import Stored, show
 from bayeshmm.model.pytree import Array, Values
-from bayeshmm.model.spaces import bounds
 from bayeshmm.model.states import States
+from bayeshmm.model.supports import bounds
 
 Columns = tuple[Hashable, ...]
 # Arrays with a row for each step: "y", with gaps filled by a valid value; "seen", false in the
