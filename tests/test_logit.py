@@ -1,5 +1,8 @@
 """Covariates on transitions, against enumeration and published fits."""
 
+from dataclasses import replace
+
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +12,9 @@ from scipy import special, stats
 import bayeshmm as bh
 from bayeshmm.data import as_table
 from bayeshmm.inference.arranging import forgets
+from bayeshmm.inference.relabel import alignment, in_order
+from bayeshmm.inference.symmetry import Symmetry, renamed, require_orderable
+from bayeshmm.results.sensitivity import log_densities
 
 COEF = np.array([[[0, 0], [-1.0, 2.0]], [[-0.5, -1.5], [0, 0]]])
 LOC, INITIAL = np.array([0.0, 2.5]), np.array([0.7, 0.3])
@@ -235,3 +241,72 @@ def test_every_kind_of_transitions_knows_its_possible_moves():
         assert not forgets(joint)
     mixture = bh.Mixture(2, bh.Gaussian([0, 1], 1)).with_params(weights=[0, 1])
     np.testing.assert_array_equal(mixture.joint.transitions.possible, [[0, 1], [0, 1]])
+
+
+def entering(size):
+    """State 0 begins each sequence, and is never entered or stayed in."""
+    return np.tile(np.arange(size) > 0, (size, 1))
+
+
+def entering_frame(size):
+    rng = np.random.default_rng(0)
+    states = np.c_[np.zeros(34, int), rng.integers(1, size, (34, 3))].ravel()
+    columns = {"y": rng.normal(6.0 * states), "x": rng.normal(size=136)}
+    return pd.DataFrame(columns | {"id": np.arange(136) // 4, "site": np.arange(136) // 68})
+
+
+def entering_model(size, moves):
+    first = np.eye(size)[0]
+    return bh.HMM(size, {"y": bh.Gaussian()}, transitions=moves, initial=first, order_by="y_loc")
+
+
+@pytest.mark.parametrize("size, method", [(3, "fit_ml"), (4, "fit_map")])
+def test_order_by_holds_where_a_state_may_not_stay(size, method):
+    model = entering_model(size, bh.LogitTransitions(["x"], allowed=entering(size)))
+    data = bh.Data(entering_frame(size), sequence="id")
+    for seed in range(3):
+        fit = getattr(model, method)(data, seed=seed)
+        np.testing.assert_allclose(fit.params["y_loc"], 6 * np.arange(size), atol=0.6)
+        assert model.with_params(**fit.params).score(data) == pytest.approx(fit.log_likelihood)
+
+
+@pytest.mark.parametrize(
+    "size, moves",
+    [
+        (4, bh.LogitTransitions(["x"], allowed=entering(4))),
+        (3, bh.LogitTransitions(["x"], allowed=entering(3), pooled_by="site")),
+        (3, bh.Transitions(allowed=entering(3), pooled_by="site")),
+    ],
+)
+def test_renaming_states_keeps_the_density_where_the_reference_move_changes(size, moves):
+    data = bh.Data(entering_frame(size), sequence="id")
+    prior = entering_model(size, moves).sample_prior(data, num_samples=2)
+    joint, batch, packed = prior.joint, prior.prepare(None).batch, prior.flat
+    assert [len(block) for block in Symmetry.of(joint, batch).blocks] == [1, size - 1]
+    order = np.r_[0, np.roll(np.arange(1, size), 1)]
+    moved = in_order(joint, packed, order)
+    by_draw = renamed(joint, joint.unpack(packed), np.array([order, order]))
+    np.testing.assert_array_equal(joint.pack(by_draw), moved)
+    np.testing.assert_array_equal(moved[:, ~joint.varies], packed[:, ~joint.varies])
+    with jax.enable_x64(True):
+        found = log_densities(replace(prior, packed=moved[None]))
+        np.testing.assert_allclose(found, log_densities(prior))
+        back = alignment(joint, Symmetry.of(joint, batch), by_draw, joint.unpack(packed[0]))
+    np.testing.assert_array_equal(order[back[0]], np.arange(size))
+
+
+def test_each_pair_of_moves_has_the_same_prior_on_its_slope():
+    frame = entering_frame(4)
+    model = entering_model(4, bh.LogitTransitions(["x"], allowed=entering(4)))
+    prior = model.sample_prior(bh.Data(frame, sequence="id"), num_samples=4000)
+    unit = frame["x"][frame.index % 4 > 0].std(ddof=0)
+    slopes = unit * prior.draws["transition_coef"].values[0, :, 0, 1:, 1]
+    # The standard error of each is 1.1%.
+    np.testing.assert_allclose((slopes - np.roll(slopes, 1, 1)).std(0), 2.5, rtol=0.045)
+
+
+def test_order_by_is_refused_where_pooling_singles_out_a_state():
+    model = entering_model(4, bh.Transitions(allowed=entering(4), pooled_by="site"))
+    joint = model.bind(as_table(bh.Data(entering_frame(4), sequence="id")))
+    with pytest.raises(ValueError, match="order_by cannot place the state 1"):
+        require_orderable(joint, model.order_by)

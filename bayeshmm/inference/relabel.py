@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayeshmm.inference.compiling import compiled
-from bayeshmm.inference.symmetry import Symmetry, renamed, state_axes
+from bayeshmm.inference.symmetry import Symmetry, only_permutes, permuted, rebased, state_axes
 from bayeshmm.model.joint import Joint
 from bayeshmm.model.pytree import Array, Values
 
@@ -37,6 +37,10 @@ def profiles(joint: Joint, draws: Values) -> np.ndarray:
         with np.errstate(all="ignore"):
             value = np.nan_to_num(parameter.space.embed(draws[parameter.name]))
         value = np.moveaxis(value, axes, range(1, 1 + len(axes)))
+        if parameter.against is not None:
+            # The row of a state that may not stay depends on which state is its reference.
+            value = np.where(parameter.against.leaving.ravel() > 0, 0, value.swapaxes(1, -1))
+            value = value.swapaxes(1, -1)
         if len(axes) == 2:
             # What does not depend on the labels of the other states: staying, and all arrivals.
             stay = np.moveaxis(np.diagonal(value, axis1=1, axis2=2), -1, 1)
@@ -75,7 +79,8 @@ def matching(joint: Joint, symmetry: Symmetry, params: Values, pivot: Values) ->
 def in_order(joint: Joint, packed: np.ndarray, order: np.ndarray) -> np.ndarray:
     """Packed values, with any leading axes, whose states are put in one `order`."""
     positions = joint.unpack(np.arange(packed.shape[-1])[None])
-    return packed[..., joint.pack(renamed(joint, positions, order[None]))[0]]
+    packed = packed[..., joint.pack(permuted(joint, positions, order[None]))[0]]
+    return packed if only_permutes(joint) else joint.pack(rebased(joint, joint.unpack(packed)))
 
 
 def ordering_keys(joint: Joint, params: Values, order_by: str | None) -> dict[str, Key]:

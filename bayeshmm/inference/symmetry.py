@@ -38,17 +38,12 @@ class Symmetry:
                 (colours[np.ix_(order, order)] == colours[: len(order), : len(order)]).all()
             )
 
-        def swapped(i: int, j: int) -> np.ndarray:
-            order = np.arange(size)
-            order[[i, j]] = j, i
-            return order
-
         # Most models treat all states alike, and then a swap and a rotation prove it.
-        if keeps(swapped(0, size - 1)) and keeps(np.roll(np.arange(size), 1)):
+        if keeps(_swapped(size, 0, size - 1)) and keeps(np.roll(np.arange(size), 1)):
             return cls([np.arange(size)], [np.arange(size)])
         leader = np.arange(size)
         for j in range(size):
-            leaders = (i for i in range(j) if leader[i] == i and keeps(swapped(i, j)))
+            leaders = (i for i in range(j) if leader[i] == i and keeps(_swapped(size, i, j)))
             leader[j] = next(leaders, j)
 
         def extend(order: list[int]) -> Iterator[np.ndarray]:
@@ -99,8 +94,43 @@ def told_apart(joint: Joint) -> Values:
     }
 
 
+def only_permutes(joint: Joint) -> bool:
+    """Whether renaming states just moves numbers about.
+
+    It does more to log-odds against another move than staying, since the reference changes.
+    """
+    return not any(p.against is not None and p.against.leaving.any() for p in joint.parameters)
+
+
+def require_orderable(joint: Joint, order_by: str | None) -> None:
+    """Raise ValueError if pooled transitions single out a state that `order_by` should place."""
+    if order_by is None or not joint.transitions.pooled:
+        return
+    possible = joint.transitions.possible
+    for state in np.flatnonzero((possible.sum(1) > 2) & ~np.diagonal(possible)):
+        reference, *others = np.flatnonzero(possible[state]).tolist()
+        orders = (_swapped(len(possible), reference, other) for other in others)
+        if any((possible[np.ix_(order, order)] == possible).all() for order in orders):
+            raise ValueError(
+                f"order_by cannot place the state {joint.states[reference]!r}: the groups' effects "
+                f"on the moves from {joint.states[state]!r}, which may not stay, are measured "
+                "against the move there. Leave order_by out and give each state a prior of its "
+                "own, or allow staying."
+            )
+
+
 def renamed(joint: Joint, draws: Values, orders: np.ndarray) -> Values:
     """Draws (N, ...) with the states of each in its own order (N, K)."""
+    return rebased(joint, permuted(joint, draws, orders))
+
+
+def rebased(joint: Joint, draws: Values) -> Values:
+    """`permuted` values, with log-odds against the reference moves again."""
+    return draws | {p.name: p.rebased(draws[p.name]) for p in joint.transitions.parameters}
+
+
+def permuted(joint: Joint, draws: Values, orders: np.ndarray) -> Values:
+    """Any arrays (N, ...) shaped like the parameters, with their axes of states in these orders."""
     draws = dict(draws)
     for parameter in joint.parameters:
         for axis in state_axes(parameter):
@@ -108,6 +138,12 @@ def renamed(joint: Joint, draws: Values, orders: np.ndarray) -> Values:
             index = np.expand_dims(orders, others)
             draws[parameter.name] = np.take_along_axis(draws[parameter.name], index, 1 + axis)
     return draws
+
+
+def _swapped(size: int, i: int, j: int) -> np.ndarray:
+    order = np.arange(size)
+    order[[i, j]] = j, i
+    return order
 
 
 def _colours(joint: Joint, batch: Batch) -> np.ndarray:

@@ -115,6 +115,16 @@ class LogOdds(Link):
     def value(self, position: Array) -> Array:
         return jax.nn.softmax(jnp.where(self.allowed, position, -jnp.inf))
 
+    def rebased(self, log_odds: np.ndarray) -> np.ndarray:
+        """Log-odds against any one entry a row, as those against the reference."""
+        against = (log_odds * self.reference).sum(-1, keepdims=True)
+        return np.where(self.allowed, log_odds - against, 0)
+
+    @property
+    def leaving(self) -> np.ndarray:
+        """For moves, (K, 1): how many a state that may not stay has, and 0 for one that may."""
+        return (self.allowed.sum(-1) * ~np.diagonal(self.allowed))[:, None]
+
     def free(self, shape: tuple[int, ...]) -> np.ndarray:
         return self.allowed & ~self.reference
 

@@ -165,12 +165,14 @@ class LogitTransitions:
                 mask = np.broadcast_to(moves[..., None], start.shape)
                 space = Standardised.of(mask, Basis(centre, unit))
         scale = np.array(self.slope_scale if priors else 2.5, float)
-        coef = MoveCoefficients(COEF, axes, start, space, None, odds, counts, scale)
+        coef = MoveCoefficients(
+            COEF, axes, start, space, None, odds, counts, scale, odds.leaving > 2
+        )
         pooled: tuple = ()
         if self.pooled_by is not None:
-            link = Intercepts(np.zeros(len(terms)) if centre is None else centre, moves)
+            link = Intercepts(np.zeros(len(terms)) if centre is None else centre, odds)
             about = (link, constraints.real, self.pooled_by, 1.0)
-            pooled = pool(INTERCEPT, coef, axes[:2], *about, table, values)
+            pooled = pool(INTERCEPT, coef, axes[:2], *about, table, values, odds)
         return LogitPart((coef, *pooled), None, "", design, odds.allowed, centre)
 
     def describe(self, num_states: int) -> str:

@@ -10,7 +10,7 @@ import numpyro.distributions as dist
 
 from bayeshmm.model.basis import Basis
 from bayeshmm.model.conjugate import Dirichlet
-from bayeshmm.model.links import Link
+from bayeshmm.model.links import Link, LogOdds
 from bayeshmm.model.masked import Masked
 from bayeshmm.model.parameter import Parameter
 from bayeshmm.model.priors import describe, show
@@ -39,11 +39,24 @@ class Standardised(Masked):
 
 @pytree
 class MoveCoefficients(Parameter):
-    """The matrix at the mean of the covariates is Dirichlet(`counts`), and slopes are normal."""
+    """The matrix at the mean of the covariates is Dirichlet(`counts`), and slopes are normal.
+
+    Attributes:
+        correlated: (K, 1), whether a row's slopes have correlation 1/2, as where a state may not
+            stay. Every pair of its moves then has the same prior, whichever is the reference.
+    """
 
     odds: Any = None
     counts: Array = None
     slope_scale: Array = None
+    correlated: Array = None
+
+    @property
+    def against(self) -> LogOdds:
+        return self.odds
+
+    def rebased(self, values: np.ndarray) -> np.ndarray:
+        return np.moveaxis(self.odds.rebased(np.moveaxis(values, -1, 0)), 0, -1)
 
     def log_prior(self, params: Values, sampling: Array) -> Array:
         if not isinstance(self.space, Standardised):
@@ -53,7 +66,9 @@ class MoveCoefficients(Parameter):
         # Over log-odds, the Dirichlet density has the powers `counts` rather than `counts` - 1.
         log_probs = standard[..., 0] - jax.nn.logsumexp(logits, -1, keepdims=True)
         slopes = standard[..., 1:] / self.slope_scale
-        return (self.counts * log_probs).sum() - 0.5 * (slopes**2).sum()
+        squares, moves = (slopes**2).sum(1), self.odds.allowed.sum(1, keepdims=True)
+        squares = jnp.where(self.correlated, 2 * (squares - slopes.sum(1) ** 2 / moves), squares)
+        return (self.counts * log_probs).sum() - 0.5 * squares.sum()
 
     def declare(self, params: Values) -> Array:
         if not isinstance(self.space, Standardised):
@@ -63,11 +78,16 @@ class MoveCoefficients(Parameter):
         sloped = Masked.of(self.space.mask[..., 1:])
         prior = dist.Normal(0, self.slope_scale).expand([sloped.size(())]).to_event()
         slopes = sloped.placed(numpyro.sample("transition_slopes_standardised", prior))
+        # The symmetric square root of the correlation matrix.
+        moves = self.odds.allowed.sum(1)[:, None, None]
+        common = sloped.mask * slopes.sum(1, keepdims=True) / (np.sqrt(moves) + 1)
+        slopes = jnp.where(self.correlated[..., None], (slopes + common) / np.sqrt(2), slopes)
         standard = jnp.concatenate([intercepts[..., None], slopes], -1)
         return numpyro.deterministic(self.name, self.space.basis.in_units(standard))
 
     def constants(self) -> list[np.ndarray]:
-        return [*super().constants(), 1.0 * self.odds.reference, self.counts]
+        singled_out = self.odds.reference & (self.odds.leaving > 2) & ~self.correlated
+        return [*super().constants(), 1.0 * singled_out, self.counts]
 
     def describe(self) -> str | None:
         if self.space is None:
@@ -80,7 +100,7 @@ class Intercepts(Link):
     """Groups shift the intercepts of coefficients (K, K, terms), and share their slopes."""
 
     centre: Array
-    moves: Array
+    odds: LogOdds
 
     def position(self, value: Array) -> Array:
         return value[..., 0] + value @ self.centre
@@ -95,10 +115,10 @@ class Intercepts(Link):
         return values - population[..., 0]
 
     def free(self, shape: Shape) -> np.ndarray:
-        return self.moves
+        return self.odds.free(shape)
 
     def varies(self, shape: Shape) -> np.ndarray:
-        return self.moves
+        return self.odds.free(shape)
 
     def __str__(self) -> str:
         return "the log-odds scale"

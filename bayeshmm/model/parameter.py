@@ -77,6 +77,15 @@ class Parameter:
         """The number of free coordinates."""
         return 0 if self.space is None else self.space.size(self.shape)
 
+    @property
+    def against(self) -> Any:
+        """The `LogOdds` of moves, if the values are relative to each row's reference move."""
+        return None
+
+    def rebased(self, values: np.ndarray) -> np.ndarray:
+        """Values whose states were renamed, made relative to the reference moves again."""
+        return values
+
     def varies(self) -> np.ndarray:
         """Which entries are estimated."""
         return np.zeros(self.shape, bool) if self.space is None else self.space.varies(self.shape)

@@ -18,7 +18,7 @@ from numpyro.distributions import constraints
 from bayeshmm.data import Table
 from bayeshmm.data.column import label
 from bayeshmm.model.groups import Membership, group_column, read_groups, training_groups
-from bayeshmm.model.links import Link
+from bayeshmm.model.links import Link, LogOdds
 from bayeshmm.model.masked import Masked, MaskedPositive
 from bayeshmm.model.parameter import STATE_DIMS, Axes, Parameter, Shared, checked, shape_of
 from bayeshmm.model.priors import Stored, show
@@ -62,9 +62,21 @@ class Pooled:
 
 @pytree
 class Spread(Parameter):
-    """Standard deviations between groups, half-normal with the given `scale`."""
+    """Standard deviations between groups, half-normal with the given `scale`.
+
+    Attributes:
+        odds: If they are those of the log-odds of moves, the `LogOdds`.
+    """
 
     scale: Array = None
+    odds: Any = None
+
+    @property
+    def against(self) -> Any:
+        return self.odds
+
+    def rebased(self, values: np.ndarray) -> np.ndarray:
+        return values if self.odds is None else self._both_ways(values) * self.odds.free(self.shape)
 
     def log_prior(self, params: Values, sampling: Array) -> Array:
         return 0.0 if self.space is None else -0.5 * ((params[self.name] / self.scale) ** 2).sum()
@@ -79,12 +91,17 @@ class Spread(Parameter):
         return numpyro.deterministic(self.name, self.space.placed(entries))
 
     def constants(self) -> list[np.ndarray]:
-        return [self.start]
+        return [self.start if self.odds is None else self._both_ways(self.start)]
 
     def describe(self) -> str | None:
         if self.space is None:
             return super().describe()
         return f"{self.name} ~ HalfNormal(scale={show(self.scale)})"
+
+    def _both_ways(self, values: np.ndarray) -> np.ndarray:
+        """Of a state's only two moves, either has the same spread against the other."""
+        either = values.sum(-1, keepdims=True) * self.odds.allowed
+        return np.where(self.odds.leaving == 2, either, values)
 
 
 @pytree
@@ -114,6 +131,13 @@ class GroupValues(Parameter):
     @property
     def groups(self) -> tuple:
         return self.axes[0][1]
+
+    @property
+    def against(self) -> Any:
+        return getattr(self.link, "odds", None)
+
+    def rebased(self, values: np.ndarray) -> np.ndarray:
+        return values if self.against is None else self.against.rebased(values)
 
     def read(self, table: Table) -> Membership:
         return read_groups(table, self.by, self.groups)
@@ -207,12 +231,14 @@ def pool(
     scale: Array,
     table: Table | None,
     values: Values,
+    odds: LogOdds | None = None,
 ) -> tuple[Spread, GroupValues]:
     """The parameters `name`_spread and `name`_by_group, fixed at `values` if there is no table.
 
     Args:
         axes: Those of one group's value.
         scale: That of the prior on the spread.
+        odds: If the effects are on the log-odds of moves, those.
     """
     shape = shape_of(axes)
     free, scale = link.free(shape), np.array(np.broadcast_to(scale, shape), float)
@@ -233,7 +259,7 @@ def pool(
     group_axes = ((f"{by}_group" if by in taken else str(by), groups), *axes)
     about = (by, population.name, spread_name, link, scale, np.zeros((2, *start.shape)))
     return (
-        Spread(spread_name, axes, spread, spaces[0], None, scale),
+        Spread(spread_name, axes, spread, spaces[0], None, scale, odds),
         GroupValues(group_name, group_axes, start, spaces[1], None, *about),
     )
 

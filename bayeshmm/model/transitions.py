@@ -140,8 +140,9 @@ class Transitions:
             population = Parameter("transition", axes, matrix, Simplex.of(counts > 0))
         parameters = [population]
         if self.pooled_by is not None:
-            about = (odds_of(matrix > 0), constraints.simplex, self.pooled_by, 1.0)
-            parameters += pool("transition", population, axes, *about, table, values)
+            odds = odds_of(matrix > 0)
+            about = (odds, constraints.simplex, self.pooled_by, 1.0)
+            parameters += pool("transition", population, axes, *about, table, values, odds)
         for p in parameters[::2]:
             for *group, i, j in np.argwhere((p.start > 0) & (counts == 0))[:1]:
                 raise ValueError(
