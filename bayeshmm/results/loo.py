@@ -113,7 +113,8 @@ def loo(fit: Fitted, by: str = "step") -> Loo:
     count = len(fit.flat)
     if count < MIN_DRAWS:
         raise ValueError(f"LOO needs at least {MIN_DRAWS} draws, got {count}. Raise num_samples.")
-    size = min(math.ceil(3 * math.sqrt(count)) + 1, count - 1)
+    r_eff = _relative_efficiency(fit)
+    size = min(math.ceil(3 * math.sqrt(count / r_eff)) + 1, count - 1)
     remedy = "Go by 'sequence', or score held-out data with score(given=...)."
     blocks.require_room("LOO", remedy, **{"tail draws": size, f"{by}s": len(kept)})
     tail = np.empty((0, len(kept)))
@@ -127,7 +128,7 @@ def loo(fit: Fitted, by: str = "step") -> Loo:
     # Draws outside the tail count only through their total weight, so they can be made equal.
     typical = math.log(count - size) - others
     elpd, pareto_k = np.transpose(
-        [_psis(*unit, count) for unit in zip(tail.T, typical, strict=True)]
+        [_psis(*unit, count, r_eff) for unit in zip(tail.T, typical, strict=True)]
     )
     return Loo(
         pd.Series(elpd, labels, name="elpd"),
@@ -138,7 +139,18 @@ def loo(fit: Fitted, by: str = "step") -> Loo:
     )
 
 
-def _psis(tail: np.ndarray, typical: float, count: int) -> tuple[float, float]:
+def _relative_efficiency(fit: Fitted) -> float:
+    """ArviZ's r_eff: the parameters' mean effective sample size, as a share of the draws."""
+    from arviz_stats.base import array_stats
+
+    if fit.packed.shape[0] == 1 or fit.packed.shape[1] < 4:
+        return 1.0
+    varying = {p.name: np.full(p.shape, p.varies().any()) for p in fit.joint.parameters}
+    draws = np.moveaxis(fit.packed[..., fit.joint.pack(varying)], 2, 0)
+    return float(array_stats.ess(draws, method="mean").mean()) / len(fit.flat)
+
+
+def _psis(tail: np.ndarray, typical: float, count: int, r_eff: float) -> tuple[float, float]:
     """The LOO term and Pareto k of log-likelihoods that are `typical` but for their `tail`."""
     from arviz_stats.base import array_stats
 
@@ -146,11 +158,10 @@ def _psis(tail: np.ndarray, typical: float, count: int) -> tuple[float, float]:
     lowest = np.sort(tail)
     if lowest[4] - lowest[0] <= 1e-12 * abs(lowest[0]):
         # No tail to fit: the term barely varies, or else a stuck chain repeats its worst draw.
-        return math.log(count) - np.logaddexp.reduce(-values), 0.0 if typical - lowest[
-            0
-        ] < 1 else math.inf
+        pareto_k = 0.0 if typical - lowest[0] < 1 else math.inf
+        return math.log(count) - np.logaddexp.reduce(-values), pareto_k
     with np.errstate(all="ignore"):
-        log_weights, pareto_k = array_stats.psislw(values)
+        log_weights, pareto_k = array_stats.psislw(values, r_eff=r_eff)
     top = (log_weights + values).max()
     return top + math.log(np.exp(log_weights + values - top).sum()), float(pareto_k)
 
