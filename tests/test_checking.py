@@ -73,6 +73,40 @@ def test_predictive_check_finds_stays_that_are_too_regular():
     assert 0.05 < table["p_value"]["dwell mean in 0"] < 0.95
 
 
+def lives(move=0.2):
+    """Well, ill and dead, recorded for eight steps or up to the step of death."""
+    rng, rows = np.random.default_rng(0), [[0.9 - move, move, 0.1], [move, 0.7 - move, 0.3]]
+    paths = [[0] for _ in range(300)]
+    for path in paths:
+        while len(path) < 8 and path[-1] != 2:
+            path.append(rng.choice(3, p=rows[path[-1]]))
+    return paths, [*rows, [0, 0, 1]]
+
+
+@pytest.mark.parametrize("kind", ["seen", "padded", "hidden", "revivable"])
+def test_sequences_that_end_at_death_raise_no_false_alarm(kind):
+    (paths, rows), rng = lives(), np.random.default_rng(1)
+    fit = bh.MarkovChain(3, initial=[1, 0, 0]).with_params(
+        transition=[*rows[:2], [0.3, 0.3, 0.4]] if kind == "revivable" else rows
+    )
+    if kind == "padded":
+        paths = [[*path, None] if path[-1] == 2 else path for path in paths]
+    if kind == "hidden":
+        fit = bh.HMM(3, bh.Gaussian([0, 2, 7], 1), initial=[1, 0, 0]).with_params(transition=rows)
+        paths = [rng.normal(np.array([0, 2, 7])[path]) for path in paths]
+    assert fit.predictive_check(paths, num_samples=200).table["p_value"].between(0.002, 0.998).all()
+
+
+def test_a_check_of_lives_still_finds_the_wrong_dynamics():
+    chain = bh.MarkovChain(3, initial=[1, 0, 0])
+    wrong = chain.with_params(transition=lives(0.4)[1]).predictive_check(lives()[0])
+    assert wrong.table["p_value"]["y", "autocorrelation 1"] == 0
+    # Where the dead stay on record, the time of death is checked too.
+    followed = [path + [2] * (8 - len(path)) for path in lives()[0]]
+    late = chain.with_params(transition=[[0.79, 0.2, 0.01], [0.2, 0.77, 0.03], [0, 0, 1]])
+    assert late.predictive_check(followed).table["p_value"]["y", "share of 2"] == 0
+
+
 def test_prior_and_posterior_checks_keep_the_gaps():
     custom = {"gaps": lambda frame: frame.isna().sum().sum(), "a": lambda f: (f[7] == "a").sum()}
     after = ring.posterior().predictive_check(statistics=custom, num_samples=100)
@@ -96,7 +130,8 @@ def varying(everything):
     """Without step 50, whose known state and fixed probabilities make a term that ArviZ refuses."""
     kept = [step for step in range(130) if step not in (3, 50)]
     terms = everything["log_likelihood"]["observations"].sel(step=kept).to_dataset()
-    return for_arviz({"posterior": ring.posterior().draws[["transition"]], "log_likelihood": terms})
+    draws = everything["posterior"] if OLD_ARVIZ else everything["posterior"].to_dataset()
+    return for_arviz({"posterior": draws, "log_likelihood": terms})
 
 
 def test_loo_terms_equal_masking_and_rescoring(everything):
@@ -113,7 +148,7 @@ def test_loo_terms_equal_masking_and_rescoring(everything):
 
 def test_loo_in_blocks_equals_arviz_on_the_whole_array(varying, monkeypatch):
     monkeypatch.setattr(blocks, "_BLOCK_VALUES", 140 * 100)
-    ours, theirs = ring.posterior().loo(), az.loo(varying, pointwise=True, reff=1.0)
+    ours, theirs = ring.posterior().loo(), az.loo(varying, pointwise=True)
     symbol, state = ring.frame().loc[50, [7, "state"]]
     fixed = ring.PROBS[ring.STATES.index(state), ring.SYMBOLS.index(symbol)]
     assert ours.pointwise[50] == pytest.approx(np.log(fixed))

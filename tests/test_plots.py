@@ -197,6 +197,16 @@ def test_the_graph_has_no_arrow_for_a_forbidden_move():
     assert {"0.9996", "0.0004", "0.25", "1"} <= set(texts(ax))
 
 
+def test_the_graph_keeps_the_exits_of_a_sticky_state():
+    fit = bh.HMM(3, bh.Gaussian(0, 1), initial=[1, 0, 0]).with_params(
+        transition=[[0.985, 0.01, 0.005], [0.002, 0.995, 0.003], [0.2, 0.005, 0.795]]
+    )
+    ax = fit.plot_graph()
+    assert len(ax.findobj(FancyArrowPatch)) == 5
+    assert "Not drawn: rare moves, up to 3% of a state's exits" in texts(ax)
+    assert len(fit.plot_graph(min_prob=0.01).findobj(FancyArrowPatch)) == 3
+
+
 def test_the_fan_is_the_forecasts_interval(posterior):
     forecast = posterior.forecast(10, prob=0.8)
     ax = posterior.plot_forecast(forecast)

@@ -67,7 +67,8 @@ def predictive_check(
 
     On a posterior this is a posterior predictive check, and on `model.sample_prior(data)` a prior
     predictive check. It covers each column's shape, autocorrelation and runs, and the dwell times
-    of the states.
+    of the states. Where sequences stop on entering a state, such as death, simulated ones enter
+    it at the same steps.
 
     Args:
         statistics: More of them, by name. Each takes a frame of the observed columns, on the

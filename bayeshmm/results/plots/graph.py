@@ -9,19 +9,21 @@ from bayeshmm.results.plots import style
 from bayeshmm.results.plots.transitions import draws_of
 
 MAX_STATES = 50
+_RARE, _DRAWN_EXITS = 0.01, 0.95
 _LABELLED = 20  # the most arrows that carry their number
 _LABEL_SIZE = (0.3, 0.13)
 _ALONG = np.array([0.5, 0.4, 0.6, 0.3, 0.7, 0.2])  # where on an arrow its number may go
 
 
 def plot_graph(
-    fit: Any, *, at: Mapping | None = None, min_prob: float = 0.01, ax: Any = None
+    fit: Any, *, at: Mapping | None = None, min_prob: float | None = None, ax: Any = None
 ) -> Any:
     """The states as nodes holding the probability of staying, and the other moves as arrows.
 
     Args:
         at: One value for each covariate, as `transition_matrix` takes them.
-        min_prob: Rarer moves are left out, except for each state's likeliest way out.
+        min_prob: Rarer moves are left out, except for each state's likeliest way out. By
+            default those under 0.01 are, as long as 95% of each state's exits are drawn.
     """
     from matplotlib.colors import to_rgb
     from matplotlib.patches import Circle, FancyArrowPatch
@@ -46,7 +48,15 @@ def plot_graph(
         panel.text(*places[k] * (1.05 + radius), label, ha=across, va=along, weight="bold")
 
     moves = matrix * (1 - np.eye(count))
-    shown = (moves > 0) & ((moves >= min_prob) | (moves == moves.max(1, keepdims=True)))
+    exits = moves / np.maximum(moves.sum(1, keepdims=True), np.finfo(float).tiny)
+    likelier = (exits[:, None] * (exits[:, None] > exits[..., None])).sum(-1)
+    if min_prob is None:
+        shown = (moves > 0) & ((moves >= _RARE) | (likelier < _DRAWN_EXITS))
+    else:
+        shown = (moves > 0) & ((moves >= min_prob) | (likelier == 0))
+    if (hidden := (exits * ~shown).sum(1).max()) > 0:
+        note = f"Not drawn: rare moves, up to {np.ceil(100 * hidden):.0f}% of a state's exits"
+        panel.text(0.5, 0, note, transform=panel.transAxes, ha="center", va="top", size="small")
     taken = np.zeros((0, 2))
     for i, j in sorted(np.argwhere(shown).tolist(), key=lambda move: -moves[tuple(move)]):
         weight = np.sqrt(moves[i, j] / moves.max())
