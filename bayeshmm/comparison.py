@@ -1,10 +1,9 @@
 """ML, MAP and Bayes side by side."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from bayeshmm import learning
@@ -14,8 +13,8 @@ from bayeshmm.model.reading import table_for
 from bayeshmm.results.diagnostics import quietly, warn
 from bayeshmm.results.estimate import Estimate
 from bayeshmm.results.fit import Fit
+from bayeshmm.results.holdout import Holdout, errors_against
 from bayeshmm.results.labels import entry_names, interval_names
-from bayeshmm.results.loo import standard_error
 from bayeshmm.results.plots import estimators as estimator_plots
 from bayeshmm.results.posterior import Posterior
 from bayeshmm.results.printing import Printed, Section
@@ -31,8 +30,7 @@ class _Trial:
 
     model: Any
     names: tuple[str, ...]
-    head: Table
-    tail: Table | None
+    holdout: Holdout | None
     options: dict[str, Any]
     sampling: dict[str, Any]
 
@@ -49,9 +47,9 @@ class Comparison(Printed):
 
     Attributes:
         parameters: A row for each parameter: each estimate, and the posterior's interval.
-        scores: A row for each estimator: its log predictive density of the held-out steps, in all
-            and per step, its difference from the highest ("diff"), and the standard error of
-            that difference ("dse").
+        scores: A row for each estimator: the sum and the mean of its log predictive densities of
+            the held-out steps, each given the steps before it; the sum's difference from the
+            highest ("diff"); and the standard error of that difference ("dse").
         fits: Each estimator's fit to the training steps, with the states labelled alike.
         reasons: Why an estimator gave no fit.
     """
@@ -69,6 +67,12 @@ class Comparison(Printed):
         """What the fits warned of, each after the name of its estimator."""
         return [f"{name}: {problem}" for name, fit in self.fits.items() for problem in fit.problems]
 
+    @property
+    def extra_counts(self) -> list[str]:
+        """The parameters for which MAP has one pseudo-count more than the posterior's prior."""
+        fit = self.fits.get("map")
+        return fit.extra_counts if isinstance(fit, Estimate) else []
+
     def plot_transitions(self, covariate: Any = None, **options: Any) -> Any:
         """The posterior's `plot_transitions`, with ML and MAP marked."""
         pivot = _pivot(self.fits)
@@ -85,9 +89,9 @@ class Comparison(Printed):
             sizes: Fractions of each training sequence, or numbers of its steps. By default six.
         """
         trial = self._trial
-        if trial.tail is None:
+        if trial.holdout is None:
             raise ValueError("A learning curve needs held-out data: compare with holdout=0.2.")
-        return learning.learning_curve(trial.fit, trial.names, trial.head, trial.tail, sizes)
+        return learning.learning_curve(trial.fit, trial.names, trial.holdout, sizes)
 
     def plot_learning_curve(self, sizes: Iterable[float] | None = None, *, ax: Any = None) -> Any:
         """`learning_curve(sizes).plot(ax=ax)`."""
@@ -95,12 +99,19 @@ class Comparison(Printed):
 
     def _sections(self) -> list[Section]:
         sections: list[Section] = [self.parameters]
-        if (tail := self._trial.tail) is not None:
-            fitted, held = self._trial.head.num_steps, tail.num_steps
+        if names := self.extra_counts:
+            sections.append(
+                f"For {', '.join(names)}, map adds one count that the posterior lacks, so it is "
+                "not that posterior's mode. A prior that you state is used as it is."
+            )
+        if (parts := self._trial.holdout) is not None:
+            fitted = parts.head.num_steps
             sections = [
-                f"Fitted to {fitted:,} of {fitted + held:,} steps (holdout=None fits all)",
-                self.parameters,
-                f"\nLog predictive density of the {held:,} held out (higher is better)",
+                f"Fitted to {fitted:,} of {fitted + parts.tail.num_steps:,} steps "
+                "(holdout=None fits all)",
+                *sections,
+                f"\nLog predictive density of the {parts.scored.sum():,} held out, each given "
+                "those before it (higher is better)",
                 self.scores.map("{:.3f}".format),
                 "A diff within 4, or within 2 dse, may be chance.",
             ]
@@ -131,15 +142,15 @@ def compare_estimators(
         raise ValueError(f"estimators must be among {_ALL}, got {estimators!r}.")
     bounds = interval_names(prob)[1]
     table = table_for(model, data)
-    head, tail = table.split(holdout) if holdout else (table, None)
-    if tail is not None:
-        model = model.knowing(table)
+    parts = Holdout.of(model, table, holdout) if holdout else None
+    if parts is not None:
+        model, table = model.knowing(table), parts.head
     options = {"seed": seed, "progress": progress}
-    trial = _Trial(model, tuple(dict.fromkeys(estimators)), head, tail, options, sampling)
+    trial = _Trial(model, tuple(dict.fromkeys(estimators)), parts, options, sampling)
     fits, reasons = {}, {}
     for name in trial.names:
         try:
-            fits[name] = trial.fit(name, head)
+            fits[name] = trial.fit(name, table)
         except NoEstimateError as error:
             reasons[name] = str(error)
     if not fits:
@@ -152,7 +163,7 @@ def compare_estimators(
         columns[name] = pd.Series(fit.centre[fit.joint.varies], entry_names(fit.joint))
         if isinstance(fit, Posterior):
             columns |= {f"{name} {bound}": fit.summary(prob)[bound] for bound in bounds}
-    result = Comparison(pd.DataFrame(columns), _scores(fits, head, tail), fits, reasons, trial)
+    result = Comparison(pd.DataFrame(columns), _scores(fits, parts), fits, reasons, trial)
     warn(result.problems, stacklevel=2)
     return result
 
@@ -162,18 +173,12 @@ def _pivot(fits: dict[str, Fit]) -> Fit:
     return fits.get("bayes") or fits.get("vi") or fits.get("map") or fits["ml"]
 
 
-def _scores(fits: dict[str, Fit], head: Table, tail: Table | None) -> pd.DataFrame:
+def _scores(fits: dict[str, Fit], holdout: Holdout | None) -> pd.DataFrame:
     columns, index = ["log_density", "per_step", "diff", "dse"], pd.Index(fits, name="estimator")
-    if tail is None:
+    if holdout is None:
         return pd.DataFrame(index=index[:0], columns=columns, dtype=float)
-    totals = pd.Series([fit.score(tail, given=head) for fit in fits.values()], index)
-    terms = {name: fit.score(tail, given=head, pointwise=True) for name, fit in fits.items()}
-    errors = errors_against(totals.idxmax(), {name: x.to_numpy() for name, x in terms.items()})
-    values = [totals, totals / len(tail.steps), totals - totals.max(), errors]
+    terms = {name: holdout.terms(fit) for name, fit in fits.items()}
+    totals = pd.Series([x.sum() for x in terms.values()], index)
+    errors = errors_against(totals.idxmax(), terms)
+    values = [totals, totals / holdout.scored.sum(), totals - totals.max(), errors]
     return pd.DataFrame(dict(zip(columns, values, strict=True)), index)
-
-
-def errors_against(top: Hashable, terms: dict[Any, np.ndarray]) -> pd.Series:
-    """The standard error of each score's difference from that of `top`, from their terms."""
-    with np.errstate(invalid="ignore"):  # ML can call a held-out step impossible.
-        return pd.Series({name: standard_error(x - terms[top]) for name, x in terms.items()})

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bayeshmm.comparison import errors_against
 from bayeshmm.data import Table
 from bayeshmm.hmm import HMM
 from bayeshmm.inference.estimators import NoEstimateError, require_count
@@ -17,6 +16,7 @@ from bayeshmm.model.specification import MAX_STATES
 from bayeshmm.results import loo
 from bayeshmm.results.diagnostics import quietly
 from bayeshmm.results.fit import Fit
+from bayeshmm.results.holdout import Holdout, errors_against
 from bayeshmm.results.posterior import Posterior
 from bayeshmm.results.printing import Printed, Section
 from bayeshmm.results.variational import Variational
@@ -119,7 +119,7 @@ def select_states(
         raise ValueError("criterion='elbo' needs estimator='vi'.")
     table = table_for(model, data)
     candidates = _candidates(model, table, num_states)
-    parts = table.split(holdout) if holdout else None
+    parts = Holdout.of(candidates[min(candidates)], table, holdout) if holdout else None
     common = {"seed": seed, "progress": progress, "executor": executor}
     trials = {
         k: _Trial(candidate, estimator, options, common) for k, candidate in candidates.items()
@@ -145,7 +145,7 @@ class _Trial:
         self.terms: dict[str, np.ndarray] = {}
         self.problems: list[str] = []
 
-    def run(self, table: Table, parts: tuple[Table, Table] | None, criterion: str | None) -> None:
+    def run(self, table: Table, parts: Holdout | None, criterion: str | None) -> None:
         self.fit = fit = self._fitted(self.estimator, table)
         ml: Any = fit if self.estimator == "ml" else self._fitted("ml", table, "For AIC and BIC: ")
         for name in ("num_params", "log_likelihood", "aic", "bic"):
@@ -160,10 +160,10 @@ class _Trial:
             self.problems += result.problems
         if parts is None or fit is None:
             return
-        head, tail = parts
-        if (earlier := self._fitted(self.estimator, head, "For the held-out score: ")) is not None:
-            self.scores["holdout"] = earlier.score(tail, given=head)
-            self.terms["holdout"] = earlier.score(tail, given=head, pointwise=True).to_numpy()
+        earlier = self._fitted(self.estimator, parts.head, "For the held-out score: ")
+        if earlier is not None:
+            self.terms["holdout"] = parts.terms(earlier)
+            self.scores["holdout"] = self.terms["holdout"].sum()
 
     def _fitted(self, estimator: str, table: Table, purpose: str = "") -> Fit | None:
         options = self.options if estimator == self.estimator else {}

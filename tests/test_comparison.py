@@ -5,7 +5,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
-from scipy.special import logsumexp
 
 import bayeshmm as bh
 from bayeshmm.learning import LearningCurve
@@ -22,37 +21,72 @@ def comparison():
 
 
 def by_hand(fit, y, start):
-    """The log of the mean over draws of p(y[start:] | y[:start])."""
+    """For each step from `start`, the log of the mean over draws of p(y[t] | y[:t])."""
     draws = fit.draws.stack(n=("chain", "draw")).transpose("n", ...)
-    belief, total = draws["initial"].values, 0
-    for t, value in enumerate(y):
+    belief, terms = draws["initial"].values, []
+    for value in y:
         joint = belief * stats.norm.pdf(value, draws["loc"].values, draws["scale"].values)
-        total = total + np.log(joint.sum(1)) * (t >= start)
+        terms.append(np.log(joint.sum(1).mean()))
         belief = np.einsum("ni,nij->nj", joint / joint.sum(1)[:, None], draws["transition"].values)
-    return logsumexp(total) - np.log(len(total))
+    return np.array(terms[start:])
 
 
 def test_scores_equal_scoring_the_tail_by_hand(comparison):
     for name, fit in comparison.fits.items():
-        expected = by_hand(fit, Y, 96)
+        expected = by_hand(fit, Y, 96).sum()
         total, per_step, diff, _ = comparison.scores.loc[name]
         np.testing.assert_allclose([total, per_step], [expected, expected / 24], rtol=1e-9)
         assert diff == total - comparison.scores["log_density"].max()
     assert "Fitted to 96 of 120 steps" in repr(comparison)
 
 
-def test_the_error_of_a_difference_comes_from_its_steps():
-    result = MODEL.compare_estimators(Y, estimators=["ml", "map"])
-    ml, map_ = (
-        np.diff([0, *(by_hand(fit, Y[:end], 96) for end in range(97, 121))])
-        for fit in result.fits.values()
+def test_a_difference_and_its_error_come_from_the_same_terms():
+    # A tail unlike the head is where a posterior's joint score parts from the sum of its terms.
+    y = np.r_[Y[:96], np.random.default_rng(1).normal(4, 2.5, 24)]
+    result = MODEL.compare_estimators(y, sampler="gibbs")
+    terms = {name: by_hand(fit, y, 96) for name, fit in result.fits.items()}
+    top = max(terms.values(), key=sum)
+    expected = [[(x - top).sum(), 24 * stats.sem(x - top)] for x in terms.values()]
+    np.testing.assert_allclose(result.scores[["diff", "dse"]], expected, atol=1e-9)
+    assert result.fits["bayes"].score(y[96:], given=y[:96]) > terms["bayes"].sum() + 1
+    choice = bh.select_states(MODEL, y, [2], sampler="gibbs")
+    assert choice.table.loc[2, "holdout"] == pytest.approx(terms["bayes"].sum())
+
+
+def test_only_observed_steps_are_scored():
+    padded = np.r_[Y, [np.nan] * 16]
+    plain, result = (
+        MODEL.compare_estimators(y, len(y) - 96, estimators=["ml", "map"]) for y in (Y, padded)
     )
-    assert sorted(result.scores["dse"]) == pytest.approx([0, 24 * stats.sem(ml - map_)])
+    np.testing.assert_allclose(result.scores, plain.scores, atol=1e-9)
+    with pytest.raises(ValueError, match=r"16 step.* nothing is observed"):
+        MODEL.compare_estimators(padded, 16)
+    with pytest.raises(ValueError, match="nothing is observed"):
+        bh.select_states(MODEL, padded, holdout=16)
+
+
+def test_the_count_that_default_map_adds_is_told(comparison):
+    note = "adds one count that the posterior lacks"
+    assert comparison.extra_counts == ["transition", "initial"]
+    assert f"For transition, initial, map {note}" in repr(comparison)
+    assert [note in ax.get_xlabel() for ax in comparison.plot()] == [True] * 2 + [False] * 3
+    legend = comparison.plot_transitions()[0, -1].get_legend()
+    assert note in legend.get_texts()[1].get_text().replace("\n", " ")
+    assert note in comparison.plot_learning_curve([96]).get_xlabel()
+    plt.close("all")
+    # The counted moves are 4, 2 and 2, 1. With the flat prior stated, MAP is their share.
+    moves = list("aaabaabbaa")
+    for given, stay, names in [(None, 5 / 8, ["transition"]), (1.0, 4 / 6, [])]:
+        chain = bh.MarkovChain(["a", "b"], transitions=bh.Transitions(given), initial=[1, 0])
+        result = chain.compare_estimators(moves, None, estimators=["map"])
+        assert result.parameters.loc["transition[a, a]", "map"] == pytest.approx(stay)
+        assert result.extra_counts == names and (note in repr(result)) == bool(names)
 
 
 def test_each_sequence_gives_up_its_own_tail():
     result = MODEL.compare_estimators([Y[:50], Y[50:]], holdout=10, estimators=["map"])
-    expected = by_hand(result.fits["map"], Y[:50], 40) + by_hand(result.fits["map"], Y[50:], 60)
+    fit = result.fits["map"]
+    expected = (by_hand(fit, Y[:50], 40) + by_hand(fit, Y[50:], 60)).sum()
     np.testing.assert_allclose(result.scores.loc["map"], [expected, expected / 20, 0, 0], rtol=1e-9)
 
 
@@ -114,7 +148,9 @@ def test_the_plot_shows_the_table(comparison):
 def test_the_learning_curve(comparison):
     curve = comparison.learning_curve([2, 40, 96])
     np.testing.assert_allclose(curve.scores.loc[96], comparison.scores["per_step"], rtol=1e-9)
-    assert curve.scores.loc[40, "map"] == pytest.approx(by_hand(MODEL.fit_map(Y[:40]), Y, 96) / 24)
+    assert curve.scores.loc[40, "map"] == pytest.approx(
+        by_hand(MODEL.fit_map(Y[:40]), Y, 96).mean()
+    )
     assert np.isnan(curve.scores.loc[2, "ml"]) and "no proper ML" in curve.problems[2, "ml"][0]
     assert "ml at 2" in repr(curve)
     np.testing.assert_array_equal(curve.plot().lines[2].get_ydata(), curve.scores["bayes"])

@@ -62,6 +62,15 @@ class Estimate(Fit):
         return [line for part in self.joint.aimed(self.method).parts for line in part.describe()]
 
     @property
+    def extra_counts(self) -> list[str]:
+        """The parameters whose default prior has one pseudo-count more for MAP than for Bayes."""
+        names = []
+        for part in self.joint.parts if self.method == "map" else ():
+            pairs = zip(part.constants(), part.aimed("map").constants(), strict=True)
+            names += [p.name for (p, x), (_, aimed) in pairs if not np.array_equal(x, aimed)]
+        return list(dict.fromkeys(names))
+
+    @property
     def problems(self) -> list[str]:
         """What the fit warned of."""
         stopped = (

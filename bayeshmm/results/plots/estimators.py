@@ -21,7 +21,7 @@ def plot_comparison(comparison: Any, *, ax: Any = None) -> Any:
     sizes = {p.name: int(p.varies().sum()) for p in joint.parameters if p.varies().any()}
     rows = [min(size, _MAX_ROWS) for size in sizes.values()] + [len(scores)] * bool(len(scores))
     heights = [count + 0.6 for count in rows]
-    size = 7, 0.3 + 0.27 * sum(heights) + 0.55 * len(rows)
+    size = 7, 0.3 + 0.27 * sum(heights) + 0.55 * len(rows) + 0.17 * len(comparison.extra_counts)
     made = ax is None or np.size(ax) != len(rows)
     ax, grid = style.panels(ax, (len(rows), 1), size)
     if made:
@@ -38,6 +38,8 @@ def plot_comparison(comparison: Any, *, ax: Any = None) -> Any:
             panel.plot(own[estimator], y, **style.points(estimator))
         _label_rows(panel, [entry.removeprefix(name)[1:-1] or name for entry in own.index])
         note = f" (the {len(own)} of {count:,} entries that differ most)" * (len(own) < count)
+        if name in comparison.extra_counts:
+            note += f"\n{style.EXTRA_COUNT}"
         panel.set_xlabel(style.text(name) + note)
     if len(scores):
         panel = grid[-1, 0]
@@ -79,7 +81,10 @@ def plot_learning_curve(curve: Any, *, ax: Any = None) -> Any:
         floor = best.max() - 5 * spread
         panel.set_ylim(floor, best.max() + spread / 4)
         _mark_below(panel, finite.where(finite < floor), floor)
-    panel.set(xscale="log", xlabel="training steps", ylabel=_SCORE)
+    label = "training steps"
+    if curve.extra_counts:
+        label += f"\n{style.EXTRA_COUNT}: {style.text(', '.join(curve.extra_counts))}"
+    panel.set(xscale="log", xlabel=label, ylabel=_SCORE)
     panel.set_xticks(scores.index, [f"{size:,}" for size in scores.index])
     panel.xaxis.set_minor_locator(NullLocator())
     above = {"loc": "lower left", "bbox_to_anchor": (0, 1), "handlelength": 3}

@@ -17,6 +17,7 @@ ESTIMATORS: dict[str, dict[str, Any]] = {
     "bayes": {"label": "Bayes", "marker": "o", "linestyle": "-"},
     "vi": {"label": "variational", "marker": "D", "linestyle": "-.", "markerfacecolor": "white"},
 }
+EXTRA_COUNT = "MAP adds one count that the posterior lacks"
 MAX_PANELS = 144
 MAX_DOTS = 20_000
 _LONGEST_LABEL = 40

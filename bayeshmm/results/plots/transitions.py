@@ -1,5 +1,6 @@
 """The transition matrix and its stationary distribution: as draws, and against a covariate."""
 
+import textwrap
 from collections.abc import Mapping
 from typing import Any
 
@@ -61,6 +62,8 @@ def plot_transitions(
         corner = grid[0, -1]
         handles = [corner.plot([], [], **_mark(name, values))[0] for name in marks]
         names = [style.ESTIMATORS[name]["label"] for name in marks]
+        if {"transition", "weights"} & set(getattr(map, "extra_counts", ())):
+            names[-1] = textwrap.fill(style.EXTRA_COUNT.replace("MAP", "MAP, which"), 16)
         style.legend(corner, handles, names, loc="upper left", bbox_to_anchor=(1, 1))
     return ax
 
