@@ -15,6 +15,7 @@ from bayeshmm.inference.prior import draw_prior
 from bayeshmm.inference.workers import Workers
 from bayeshmm.model.conjugate import Goal
 from bayeshmm.model.joint import Joint
+from bayeshmm.model.labelled import aligned
 from bayeshmm.model.precision import double
 from bayeshmm.model.specification import Specification
 from bayeshmm.results.base import Prepared
@@ -61,9 +62,9 @@ class HMM(Specification):
         params = joint.start
         if joint.initial.is_stationary:
             params = jax.device_get(_complete(joint, params))
-            if not np.allclose(
-                values.get("initial", params["initial"]), params["initial"], atol=2e-3
-            ):
+            given = values.get("initial", params["initial"])
+            given = aligned("initial", given, (("state", self.states),), absent=0.0)
+            if not np.allclose(given, params["initial"], atol=2e-3):
                 raise ValueError("initial follows from the transition matrix here; leave it out.")
         return Fit(self, joint, joint.pack(params)[None, None], None)
 

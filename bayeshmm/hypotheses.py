@@ -13,7 +13,7 @@ from numpyro.distributions import constraints
 from scipy.special import softmax
 
 from bayeshmm.data import Table, as_untimed
-from bayeshmm.data.column import show, show_all
+from bayeshmm.data.column import show
 from bayeshmm.inference.queries import Answer
 from bayeshmm.kernels import exact
 from bayeshmm.model.batch import Batch
@@ -52,14 +52,8 @@ class Hypotheses:
                     "with_params or a fit method on the model first."
                 )
         self._fits = dict(fits)
-        if isinstance(prior, Mapping | pd.Series):
-            if set(prior.keys()) != set(fits):
-                raise ValueError(
-                    f"prior must name exactly {show_all(fits)}, got {show_all(prior.keys())}."
-                )
-            prior = [prior[name] for name in fits]
         prior = np.full(len(fits), 1 / len(fits)) if prior is None else prior
-        self._prior = checked("prior", prior, (len(fits),), constraints.simplex)
+        self._prior = checked("prior", prior, (("hypothesis", tuple(fits)),), constraints.simplex)
 
     @property
     def fits(self) -> Mapping[Hashable, Fit]:

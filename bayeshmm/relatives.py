@@ -14,6 +14,7 @@ from bayeshmm.model.conjugate import Goal
 from bayeshmm.model.emissions.categorical import Categorical
 from bayeshmm.model.independent import Independent
 from bayeshmm.model.initial import InitialPart
+from bayeshmm.model.labelled import own_copy
 from bayeshmm.model.parameter import distinct_labels
 from bayeshmm.model.pytree import Values
 from bayeshmm.model.specification import require_few_states
@@ -44,8 +45,7 @@ class Mixture(HMM):
     initial: Any = field(init=False, default=None)
 
     def __post_init__(self) -> None:
-        if isinstance(self.weights, list | np.ndarray):
-            object.__setattr__(self, "weights", np.array(self.weights))
+        object.__setattr__(self, "weights", own_copy(self.weights))
         object.__setattr__(self, "transitions", Independent(self.weights))
         super().__post_init__()
 

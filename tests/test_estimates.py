@@ -74,7 +74,7 @@ def test_default_map_adds_the_counts_that_bayes_does():
 
 def test_the_default_prior_has_one_count_for_staying_and_one_for_leaving():
     allowed = np.array([[1, 1, 1], [0, 1, 1], [1, 1, 0]], bool)
-    counts = bh.Transitions(stickiness=2, allowed=allowed).prior_counts(3)
+    counts = bh.Transitions(stickiness=2, allowed=allowed).prior_counts((0, 1, 2))
     assert_allclose(counts, [[3, 0.5, 0.5], [0, 3, 1], [0.5, 0.5, 0]])
 
 

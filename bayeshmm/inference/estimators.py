@@ -206,7 +206,7 @@ def start_values(joint: Joint, init: Mapping[str, Any]) -> Values:
         parameter = parameters[name]
         if parameter.space is None:
             continue
-        values[name] = checked(f"init's {name}", value, parameter.shape, parameter.space.constraint)
+        values[name] = checked(f"init's {name}", value, parameter.axes, parameter.space.constraint)
         if isinstance(parameter.space, Simplex) and values[name][~parameter.space.mask].any():
             raise ValueError(f"init's {name} gives weight to a move that allowed= forbids.")
     return values

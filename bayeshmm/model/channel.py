@@ -14,6 +14,7 @@ from bayeshmm.model.basis import Coefficients
 from bayeshmm.model.batch import Lookup, map_rows
 from bayeshmm.model.emissions.family import Columns, Family, Observed, seen_values
 from bayeshmm.model.groups import by_step
+from bayeshmm.model.labelled import names_along, with_labels
 from bayeshmm.model.limits import require_entries
 from bayeshmm.model.links import Turning, link_for
 from bayeshmm.model.parameter import Parameter, Shared, Slot
@@ -171,10 +172,10 @@ def bind_channel(
     asked = {name: argument for name, argument in asked.items() if argument is not None}
     arguments = asked if priors else _without_priors(asked)
     arguments = arguments | {
-        n: values[prefix + n] for n in family.parameters if prefix + n in values
+        n: with_labels(values[prefix + n]) for n in family.parameters if prefix + n in values
     }
     fixed = family.changed(arguments=arguments).fixed
-    channel = _place(family, key, others, table, fixed)
+    channel = _place(family, key, others, states, table, fixed)
     found = channel.columns if table is None else channel.find(table)
     resolved = family.changed(arguments=arguments).resolve(table, found, fixed)
     channel = replace(channel, family=resolved.changed(arguments={}))
@@ -238,22 +239,43 @@ def _default_spread(usual: Space | None) -> Array:
 
 
 def _place(
-    family: Family, key: Hashable, others: Columns, table: Table | None, fixed: Values
+    family: Family,
+    key: Hashable,
+    others: Columns,
+    states: tuple,
+    table: Table | None,
+    fixed: Values,
 ) -> Channel:
     """A channel that knows its columns and nothing else yet."""
     if key is not None:
         return Channel((), None, prefix_of(key), family, columns_of(key), True, True, others)
-    spare = () if table is None else spare_columns(table, others)
-    count = family.num_columns(fixed) if table is None else len(spare)
+    spare = _named_by(family, states, fixed) if table is None else spare_columns(table, others)
+    count = len(spare) or (family.num_columns(fixed) if table is None else 0)
     if table is not None and (count == 0 or (count > 1 and not family.multivariate)):
         raise ValueError(
             f"{type(family).__name__} takes one column, but the data have {count}: "
             f"{list(spare)[:12]}. Pass one column, or name the channels: "
             f"{{column: {type(family).__name__}()}}. {SEVERAL_SEQUENCES}"
         )
-    named = table is not None and table.named
-    unnamed = ("y",) if count == 1 else tuple(f"y{d}" for d in range(count))
+    unnamed = _unnamed(count)
+    named = set(spare) not in (set(), set(unnamed)) if table is None else table.named
     return Channel((), None, "", family, spare if named else unnamed, False, named, others)
+
+
+def _unnamed(count: int) -> Columns:
+    return ("y",) if count == 1 else tuple(f"y{d}" for d in range(count))
+
+
+def _named_by(family: Family, states: tuple, fixed: Values) -> Columns:
+    """The columns that labelled values name, where there are no data to do so."""
+    unnamed = _unnamed(family.num_columns(fixed))
+    for name, value in fixed.items():
+        # A lone axis may as well be that of the states.
+        is_clear = np.ndim(value) > 1 or "column" in getattr(value, "dims", ())
+        names = names_along(value, "column", states) if family.multivariate and is_clear else None
+        if names and "column" in dict(family.axes(name, unnamed)):
+            return names
+    return ()
 
 
 def _without_priors(arguments: dict[str, Any]) -> dict[str, Any]:

@@ -81,7 +81,7 @@ def bind_probabilities(
 ) -> tuple[tuple[Parameter], Dirichlet | None]:
     """A distribution over the states, with its prior unless it is fixed."""
     if slot.name in values:
-        given = checked(slot.name, values[slot.name], slot.shape, slot.constraint)
+        given = checked(slot.name, values[slot.name], slot.axes, slot.constraint)
         return (Parameter(slot.name, slot.axes, given),), None
     if slot.fixed is not None:
         return (slot.independent(None),), None

@@ -20,6 +20,7 @@ from bayeshmm.model.covariates import (
     declared_categories,
 )
 from bayeshmm.model.groups import by_step
+from bayeshmm.model.labelled import aligned
 from bayeshmm.model.links import LogOdds
 from bayeshmm.model.logit_coefficients import (
     Intercepts,
@@ -31,7 +32,7 @@ from bayeshmm.model.parameter import Axes, checked, shape_of
 from bayeshmm.model.pooling import pool
 from bayeshmm.model.priors import show
 from bayeshmm.model.pytree import Array, Values, pytree, static, unseen
-from bayeshmm.model.transitions import TransitionPart, Transitions, odds_of
+from bayeshmm.model.transitions import TransitionPart, Transitions, move_axes, odds_of
 
 COEF = "transition_coef"
 INTERCEPT = "transition_intercept"
@@ -143,7 +144,7 @@ class LogitTransitions:
     def bind(self, states: tuple, table: Table | None, values: Values, priors: bool) -> LogitPart:
         """The part for these states, fixed at `values` if there is no table."""
         at_mean = self._at_mean if priors else Transitions(allowed=self.allowed)
-        counts = at_mean.prior_counts(len(states))
+        counts = at_mean.prior_counts(states)
         odds = odds_of(counts > 0)
         moves = odds.free(counts.shape)
         needed = None if table is None else moved_into(table)
@@ -151,7 +152,7 @@ class LogitTransitions:
         terms = ("intercept", *design.terms)
         if len(set(terms)) < len(terms):
             raise ValueError(f"The terms {show_all(terms)} repeat a name. Rename that column.")
-        axes = (("from_state", states), ("to_state", states), ("transition_term", terms))
+        axes = (*move_axes(states), ("transition_term", terms))
         space = centre = None
         if table is None or needed is None:
             start = _known(values[COEF], axes, odds)
@@ -175,8 +176,8 @@ class LogitTransitions:
             pooled = pool(INTERCEPT, coef, axes[:2], *about, table, values, odds)
         return LogitPart((coef, *pooled), None, "", design, odds.allowed, centre)
 
-    def describe(self, num_states: int) -> str:
-        prior = describe_prior(self._at_mean.prior_counts(num_states), self.slope_scale)
+    def describe(self, states: tuple) -> str:
+        prior = describe_prior(self._at_mean.prior_counts(states), self.slope_scale)
         return f"logit in {show_all(self.covariates)}; {prior}{self._at_mean.describe_pooling()}"
 
     @property
@@ -194,13 +195,14 @@ def moved_into(table: Table) -> np.ndarray:
 def _known(given: Any, axes: Axes, odds: LogOdds) -> np.ndarray:
     """The checked coefficients of `with_params`."""
     shape, states, terms = shape_of(axes), axes[0][1], axes[2][1]
+    given = aligned(COEF, given, axes)
     if np.shape(given) != shape:
         raise ValueError(
             f"{COEF} must have shape {shape}: from_state, to_state and the terms "
             f"{show_all(terms)}; got {np.shape(given)}. If a covariate holds labels, declare them "
             "with LogitTransitions(..., categories={covariate: labels})."
         )
-    coef = checked(COEF, given, shape, constraints.real)
+    coef = checked(COEF, given, axes, constraints.real)
     for i, j in np.argwhere(coef.any(-1) & ~odds.free(shape[:2]))[:1]:
         why = "is the reference of its row" if odds.allowed[i, j] else "is forbidden by allowed="
         raise ValueError(

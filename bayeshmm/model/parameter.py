@@ -10,6 +10,8 @@ import numpyro
 import numpyro.distributions as dist
 from numpyro.distributions import Distribution, constraints
 
+from bayeshmm.data.column import show_all
+from bayeshmm.model.labelled import Axes, LabelledArray, aligned, with_labels
 from bayeshmm.model.priors import Restricted, Stored, show
 from bayeshmm.model.pytree import Array, Values, pytree, static
 from bayeshmm.model.spaces import Bounded, Space, space_of
@@ -25,8 +27,6 @@ from bayeshmm.model.supports import (
 )
 from bayeshmm.model.tied import start_in, tied_space
 
-# Dimensions with their labels, such as (("state", ("calm", "wild")),).
-Axes = tuple[tuple[str, tuple[Hashable, ...]], ...]
 STATE_DIMS = ("state", "from_state", "to_state")
 
 
@@ -85,6 +85,15 @@ class Parameter:
     def rebased(self, values: np.ndarray) -> np.ndarray:
         """Values whose states were renamed, made relative to the reference moves again."""
         return values
+
+    def taken_from(self, other: "Parameter", value: np.ndarray) -> np.ndarray:
+        """Another fit's `value`, with its symbols, columns and terms in this one's order."""
+        ours = dict(self.axes)
+        for axis, (dim, labels) in enumerate(other.axes):
+            if dim not in STATE_DIMS and set(ours.get(dim, ())) == set(labels):
+                place = {name: i for i, name in enumerate(labels)}
+                value = np.take(value, [place[name] for name in ours[dim]], axis)
+        return value
 
     def varies(self) -> np.ndarray:
         """Which entries are estimated."""
@@ -173,7 +182,8 @@ class Slot:
         if argument is None:
             return cls(name, axes, constraint)
         if not isinstance(argument, Distribution):
-            return cls(name, axes, constraint, fixed=checked(name, argument, shape, constraint))
+            return cls(name, axes, constraint, fixed=checked(name, argument, axes, constraint))
+        _require_in_order(name, argument, axes)
         prior = Stored.of(argument).build()
         if not broadcasts(prior.shape(), shape) or prior.event_dim < constraint.event_dim:
             raise ValueError(
@@ -243,10 +253,10 @@ def broadcasts(shape: tuple[int, ...], to: tuple[int, ...]) -> bool:
     return len(shape) <= len(to) and all(have in (1, want) for have, want in pairs)
 
 
-def checked(
-    name: str, value: Any, shape: tuple[int, ...], constraint: constraints.Constraint
-) -> np.ndarray:
-    """A value that the user gave for a parameter, in its full shape."""
+def checked(name: str, value: Any, axes: Axes, constraint: constraints.Constraint) -> np.ndarray:
+    """A value that the user gave for a parameter, in its full shape and the order of `axes`."""
+    shape, is_simplex = shape_of(axes), isinstance(constraint, type(constraints.simplex))
+    value = aligned(name, value, axes, absent=0.0 if is_simplex else None)
     try:
         array = np.array(value, float)
     except (TypeError, ValueError):
@@ -262,7 +272,7 @@ def checked(
     array = np.array(np.broadcast_to(array, shape))
     if not np.isfinite(array).all():
         raise ValueError(f"{name} must be finite, got {show(array)}.")
-    if isinstance(constraint, type(constraints.simplex)):
+    if is_simplex:
         total = array.sum(-1, keepdims=True)
         # Probabilities are often typed or published to three decimals.
         if (array < 0).any() or (abs(total - 1) > 2e-3).any():
@@ -284,6 +294,19 @@ def checked(
             rule = f"in the support of its prior ({constraint})"
         raise ValueError(f"{name} must be {rule}, got {show(array)}.")
     return array
+
+
+def _require_in_order(name: str, prior: Distribution, axes: Axes) -> None:
+    """NumPyro reads its arguments by position, so any labels on them must agree with that."""
+    for given in map(with_labels, jax.tree.leaves(prior)):
+        if not isinstance(given, LabelledArray):
+            continue
+        if not np.array_equal(aligned(f"The prior for {name}", given, axes), given.values):
+            order = " by ".join(f"{dim} [{show_all(labels)}]" for dim, labels in axes)
+            raise ValueError(
+                f"The prior for {name} has the argument {given!r}, which NumPyro reads by "
+                f"position. Put it in the model's order, {order}, as with .reindex()."
+            )
 
 
 def _treats_entries_alike(prior: Distribution) -> bool:

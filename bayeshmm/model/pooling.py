@@ -18,6 +18,7 @@ from numpyro.distributions import constraints
 from bayeshmm.data import Table
 from bayeshmm.data.column import label
 from bayeshmm.model.groups import Membership, group_column, read_groups, training_groups
+from bayeshmm.model.labelled import LabelledArray, with_labels
 from bayeshmm.model.links import Link, LogOdds
 from bayeshmm.model.masked import Masked, MaskedPositive
 from bayeshmm.model.parameter import STATE_DIMS, Axes, Parameter, Shared, checked, shape_of
@@ -243,20 +244,21 @@ def pool(
     shape = shape_of(axes)
     free, scale = link.free(shape), np.array(np.broadcast_to(scale, shape), float)
     spread_name, group_name = f"{name}_spread", f"{name}_by_group"
+    taken = {"chain", "draw", "at", "step", *STATE_DIMS, *population.dims, population.name}
+    dim = f"{by}_group" if by in taken else str(by)
     spaces: tuple = (None, None)
     if table is None:
-        spread = free * checked(spread_name, values[spread_name], shape, constraints.nonnegative)
-        given = _labelled(group_name, values.get(group_name, {}))
+        spread = free * checked(spread_name, values[spread_name], axes, constraints.nonnegative)
+        given = _by_group(group_name, values.get(group_name, {}), dim)
         groups = tuple(given)
-        start = np.array([checked(group_name, x, shape, constraint) for x in given.values()])
+        start = np.array([checked(group_name, x, axes, constraint) for x in given.values()])
         start = start.reshape(len(groups), *shape)
     else:
         spread, groups = free * scale / 3, training_groups(table, by)
         start = np.repeat(link.typical(population.start)[None], len(groups), 0)
         if free.any():
             spaces = MaskedPositive.of(free), Masked.of(np.broadcast_to(free, start.shape))
-    taken = {"chain", "draw", "at", "step", *STATE_DIMS, *population.dims, population.name}
-    group_axes = ((f"{by}_group" if by in taken else str(by), groups), *axes)
+    group_axes = ((dim, groups), *axes)
     about = (by, population.name, spread_name, link, scale, np.zeros((2, *start.shape)))
     return (
         Spread(spread_name, axes, spread, spaces[0], None, scale, odds),
@@ -264,14 +266,16 @@ def pool(
     )
 
 
-def _labelled(name: str, given: Any) -> Mapping:
-    if hasattr(given, "dims") and given.dims and given.dims[0] in given.coords:
-        given = dict(zip(given[given.dims[0]].values, given.values, strict=True))
+def _by_group(name: str, given: Any, dim: str) -> Mapping:
+    if not isinstance(given, Mapping) and isinstance(table := with_labels(given), LabelledArray):
+        table = table.unstacked() if table.dims[0] != dim else table
+        groups, rows = table.split(table.dims.index(dim) if dim in table.dims else 0)
+        given = None if groups is None else dict(zip(groups, rows, strict=True))
     elif isinstance(given, np.ndarray) and not given.size:
         given = {}
     if not isinstance(given, Mapping):
         raise ValueError(
-            f"{name} must name its groups: give a dict of groups and values, or a DataArray with "
-            "the groups along its first dimension."
+            f"{name} must name its groups: give a dict of groups and values, or a frame or "
+            "DataArray with the groups along its first dimension."
         )
     return {label(group): value for group, value in given.items()}

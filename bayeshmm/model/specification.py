@@ -12,6 +12,7 @@ from bayeshmm.model.channel import Channel, bind_channel, columns_of, pooled_arg
 from bayeshmm.model.emissions.family import Family
 from bayeshmm.model.initial import InitialPart, bind_initial, describe_initial, initial_slot
 from bayeshmm.model.joint import Joint
+from bayeshmm.model.labelled import own_copy
 from bayeshmm.model.parameter import distinct_labels
 from bayeshmm.model.pytree import Values
 from bayeshmm.model.transitions import TransitionPart, Transitions
@@ -41,8 +42,7 @@ class Specification:
         object.__setattr__(self, "states", states)
         if isinstance(self.emissions, Mapping):
             object.__setattr__(self, "emissions", dict(self.emissions))
-        if isinstance(self.initial, list | np.ndarray):
-            object.__setattr__(self, "initial", np.array(self.initial))
+        object.__setattr__(self, "initial", own_copy(self.initial))
         if not self.families or not all(isinstance(f, Family) for f in self.families.values()):
             raise ValueError(
                 "emissions must be a family such as Gaussian(), with its brackets, or a dict of "
@@ -157,7 +157,7 @@ class Specification:
     def _describe_chain(self) -> list[str]:
         return [
             f"initial: {describe_initial(self.initial, self.states)}",
-            f"transitions: {self.transitions.describe(len(self.states))}",
+            f"transitions: {self.transitions.describe(self.states)}",
         ]
 
     def _describe_emissions(self) -> list[str]:

@@ -12,6 +12,7 @@ from bayeshmm.data.column import show as show_label
 from bayeshmm.model import markov
 from bayeshmm.model.conjugate import Dirichlet
 from bayeshmm.model.groups import Membership, by_step, group_column
+from bayeshmm.model.labelled import Axes, aligned, own_copy
 from bayeshmm.model.links import LogOdds
 from bayeshmm.model.parameter import Parameter, checked
 from bayeshmm.model.part import Part
@@ -87,8 +88,7 @@ class Transitions:
         if self.pooled_by is not None:
             group_column("pooled_by", self.pooled_by)
         for name in ("concentration", "allowed"):
-            if getattr(self, name) is not None:
-                object.__setattr__(self, name, np.array(getattr(self, name)))
+            object.__setattr__(self, name, own_copy(getattr(self, name)))
 
     @property
     def columns(self) -> tuple:
@@ -107,17 +107,18 @@ class Transitions:
 
     def check(self, states: tuple) -> None:
         """Raise ValueError if the arguments do not suit these states."""
-        self.prior_counts(len(states))
+        self.prior_counts(states)
 
-    def prior_counts(self, num_states: int) -> np.ndarray:
+    def prior_counts(self, states: tuple) -> np.ndarray:
         """The Dirichlet concentration of each move, and 0 for a forbidden one."""
-        allowed = allowed_moves(self.allowed, num_states)
-        stay = np.eye(num_states, dtype=bool)
+        axes, stay = move_axes(states), np.eye(len(states), dtype=bool)
+        allowed = allowed_moves(aligned("allowed", self.allowed, axes), len(states))
         if self.concentration is None:
             counts = np.where(stay, 1, 1 / np.maximum((allowed & ~stay).sum(1, keepdims=True), 1))
         else:
-            counts = checked("concentration", self.concentration, stay.shape, constraints.real)
-            if np.ndim(self.concentration) == 1 or (counts[allowed] <= 0).any():
+            given = aligned("concentration", self.concentration, axes)
+            counts = checked("concentration", given, axes, constraints.real)
+            if np.ndim(given) == 1 or (counts[allowed] <= 0).any():
                 raise ValueError(
                     "concentration must be a positive number or a K x K matrix of them, got "
                     f"{show(self.concentration)}. Use allowed= to forbid a move."
@@ -129,10 +130,10 @@ class Transitions:
         self, states: tuple, table: Table | None, values: Values, priors: bool
     ) -> TransitionPart:
         """The part for these states, fixed at `values` where they give it."""
-        axes = (("from_state", states), ("to_state", states))
-        counts = (self if priors else Transitions(allowed=self.allowed)).prior_counts(len(states))
+        axes = move_axes(states)
+        counts = (self if priors else Transitions(allowed=self.allowed)).prior_counts(states)
         if "transition" in values:
-            matrix = checked("transition", values["transition"], counts.shape, constraints.simplex)
+            matrix = checked("transition", values["transition"], axes, constraints.simplex)
             population, prior = Parameter("transition", axes, matrix), None
         else:
             prior = Dirichlet("transition", counts, np.array(self.concentration is None))
@@ -151,12 +152,16 @@ class Transitions:
                 )
         return TransitionPart(tuple(parameters), prior, "")
 
-    def describe(self, num_states: int) -> str:
-        prior = describe(concentration=self.prior_counts(num_states))
+    def describe(self, states: tuple) -> str:
+        prior = describe(concentration=self.prior_counts(states))
         return f"rows ~ Dirichlet({prior}){self.describe_pooling()}"
 
     def describe_pooling(self) -> str:
         return "" if self.pooled_by is None else f"; pooled by {show_label(self.pooled_by)}"
+
+
+def move_axes(states: tuple) -> Axes:
+    return ("from_state", states), ("to_state", states)
 
 
 def odds_of(allowed: np.ndarray) -> LogOdds:

@@ -168,10 +168,9 @@ class NetworkFit:
     def _dataset(self, tables: Tables) -> "xr.Dataset":
         import xarray as xr
 
-        axes = {node: (f"{node}_value", labels) for node, labels in self.graph.levels.items()}
         return xr.Dataset(
             {
-                node: labelled(table, tuple(axes[n] for n in self.graph.scope(node)), str(node))
+                node: labelled(table, self.graph.axes(node), str(node))
                 for node, table in tables.items()
             }
         )

@@ -10,6 +10,7 @@ import numpy as np
 
 from bayeshmm.data import Table
 from bayeshmm.data.column import show, show_all
+from bayeshmm.model.labelled import Axes
 
 Parents = dict[Hashable, tuple[Hashable, ...]]
 
@@ -24,6 +25,10 @@ class Graph:
     def scope(self, node: Hashable) -> tuple[Hashable, ...]:
         """The axes of a node's table."""
         return (*self.parents[node], node)
+
+    def axes(self, node: Hashable) -> Axes:
+        """The dimensions of a node's table, with their labels."""
+        return tuple((f"{own}_value", self.levels[own]) for own in self.scope(node))
 
     def shape(self, nodes: Iterable[Hashable]) -> tuple[int, ...]:
         return tuple(len(self.levels[node]) for node in nodes)

@@ -13,6 +13,7 @@ from bayeshmm.data.column import show, show_all
 from bayeshmm.inference.chains import seed_words
 from bayeshmm.inference.estimators import NoEstimateError, require_count
 from bayeshmm.model.conjugate import Dirichlet, Goal
+from bayeshmm.model.labelled import Axes, LabelledArray, aligned, own_copy, with_labels
 from bayeshmm.model.parameter import checked, distinct_labels
 from bayeshmm.model.precision import double
 from bayeshmm.model.pytree import Array
@@ -49,7 +50,7 @@ class BayesNet:
         if not isinstance(concentration, Mapping | None):
             checked("concentration", concentration, (), constraints.positive)
             concentration = dict.fromkeys(self._parents, concentration)
-        self._concentration = {node: np.array(c) for node, c in (concentration or {}).items()}
+        self._concentration = {node: own_copy(c) for node, c in (concentration or {}).items()}
         require_nodes([*self._categories, *self._concentration], self._parents)
 
     @double
@@ -59,17 +60,18 @@ class BayesNet:
         require_nodes(tables, self._parents)
         if missing := [node for node in self._parents if node not in tables]:
             raise ValueError(f"Tables are needed for {show_all(missing)}.")
-        counted = {node: tuple(range((np.shape(x) or (1,))[-1])) for node, x in tables.items()}
-        graph = self._graph(counted)
+        tables = {node: _by_node(table) for node, table in tables.items()}
+        graph = self._graph({node: _levels(node, table) for node, table in tables.items()})
         checked_tables = {}
         for node in graph.parents:
             name, shape = f"The table of {show(node)}", graph.shape(graph.scope(node))
-            if np.shape(tables[node]) != shape:
+            table = aligned(name, tables[node], graph.axes(node), absent=0.0)
+            if np.shape(table) != shape:
                 raise ValueError(
                     f"{name} must have shape {shape}, with axes {show_all(graph.scope(node))}; "
-                    f"got {np.shape(tables[node])}."
+                    f"got {np.shape(table)}."
                 )
-            checked_tables[node] = checked(name, tables[node], shape, constraints.simplex)
+            checked_tables[node] = checked(name, table, graph.axes(node), constraints.simplex)
         return NetworkFit(graph, checked_tables, None, "Known tables")
 
     @double
@@ -142,18 +144,38 @@ class BayesNet:
             scope = graph.scope(node)
             cells = np.ravel_multi_index([codes[name] for name in scope], graph.shape(scope))
             counts.append(np.bincount(cells, minlength=graph.size(scope)))
-            priors.append(self._prior(node, graph.shape(scope), goal))
+            priors.append(self._prior(node, graph.axes(node), goal))
         stacked = _stack(graph, [prior.concentration for prior in priors])
         return graph, replace(priors[0], concentration=stacked), _stack(graph, counts)
 
-    def _prior(self, node: Hashable, shape: tuple[int, ...], goal: Goal) -> Dirichlet:
+    def _prior(self, node: Hashable, axes: Axes, goal: Goal) -> Dirichlet:
         given, name = self._concentration.get(node, 1), f"The concentration of {show(node)}"
-        concentration = checked(name, given, shape, constraints.positive)
+        concentration = checked(name, _by_node(given), axes, constraints.positive)
         prior = Dirichlet("probs", concentration, np.array(node not in self._concentration))
         try:
             return prior.aimed(goal)
         except ValueError as error:
             raise NoEstimateError(f"The prior on {show(node)} has no mode: {error}.") from None
+
+
+def _by_node(table: Any) -> Any:
+    """A table whose axes, if they are named after nodes, have the names of `Graph.axes`."""
+    table = with_labels(table)
+    if not isinstance(table, LabelledArray):
+        return table
+    if table.ndim == 2 and (table.labels[0], table.dims[0]) == ((0,), None):
+        table = table.split(0)[1][0]  # The one row of a node without parents.
+    table = table.unstacked()
+    dims = (f"{str(dim).removesuffix('_value')}_value" for dim in table.dims)
+    return replace(table, dims=tuple(dims))
+
+
+def _levels(node: Hashable, table: Any) -> tuple:
+    """The labels that a node's table gives it, or else 0, 1, 2 and so on."""
+    if not isinstance(table, LabelledArray):
+        return tuple(range((np.shape(table) or (1,))[-1]))
+    own = table.dims.index(f"{node}_value") if f"{node}_value" in table.dims else -1
+    return table.labels[own] or tuple(range(table.shape[own]))
 
 
 def _stack(graph: Graph, tables: list[np.ndarray]) -> np.ndarray:

@@ -121,6 +121,10 @@ class Estimate(Fit):
 
 def matching_order(fit: Fitted, other: Fitted) -> np.ndarray:
     """The order of the states of `fit` that labels them as those of `other` are."""
-    joint, pivot = fit.joint, other.joint.unpack(other.centre)
+    joint, values = fit.joint, other.joint.unpack(other.centre)
+    ours = {p.name: p for p in joint.parameters}
+    pivot = {
+        p.name: ours.get(p.name, p).taken_from(p, values[p.name]) for p in other.joint.parameters
+    }
     symmetry = Symmetry.of(joint, fit.prepare(None).batch)
     return relabel.matching(joint, symmetry, joint.unpack(fit.centre), pivot)

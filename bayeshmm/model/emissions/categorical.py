@@ -18,6 +18,7 @@ from bayeshmm.kernels.trellis import safe_log
 from bayeshmm.model.conjugate import Beta, Dirichlet
 from bayeshmm.model.emissions.family import Columns, Family, Observed
 from bayeshmm.model.initial import dirichlet_for
+from bayeshmm.model.labelled import names_along
 from bayeshmm.model.parameter import Axes, Slot, distinct_labels
 from bayeshmm.model.pytree import Array, Values
 from bayeshmm.model.states import Drawn, States
@@ -34,8 +35,8 @@ class Categorical(Family):
     """Symbols with probabilities `probs`. The default prior is Dirichlet(1).
 
     Args:
-        categories: The symbols, or their number for 0, 1, 2 and so on. By default those in the
-            training data, or the declared categories of a categorical column.
+        categories: The symbols, or their number for 0, 1, 2 and so on. By default the labels of
+            a fixed `probs`, the declared categories of a categorical column, or those in the data.
 
     Keyed by a tuple of columns it is their joint table, and each category is a tuple of labels.
     """
@@ -57,11 +58,12 @@ class Categorical(Family):
         return jnp.where(jnp.arange(probs.shape[-1]) <= y[..., None], probs, 0).sum(-1)
 
     def resolve(self, table: Table | None, columns: Columns, values: Values) -> "Categorical":
+        categories = self.categories or names_along(values.get("probs"), "category")
         if len(columns) > 1:
-            joint = JointCategorical(self.categories).changed(arguments=self.arguments)
+            joint = JointCategorical(categories).changed(arguments=self.arguments)
             return joint.resolve(table, columns, values)
-        if self.categories is not None:
-            return self
+        if categories is not None:
+            return self.changed(categories=categories)
         if "probs" in values and table is None:
             return self.changed(categories=tuple(range(np.shape(values["probs"])[-1])))
         assert table is not None

@@ -14,6 +14,7 @@ from numpyro.distributions import Distribution, constraints
 from bayeshmm.data import Table
 from bayeshmm.model.conjugate import Conjugate
 from bayeshmm.model.emissions.scaling import Scale, scale_of
+from bayeshmm.model.labelled import LabelledArray, with_labels
 from bayeshmm.model.parameter import Axes, Parameter, Shared, Slot
 from bayeshmm.model.priors import Stored, show
 from bayeshmm.model.pytree import Array, Values
@@ -66,7 +67,7 @@ class Family:
                 f"got {len(values)} by position and {list(arguments)} by name."
             )
         given |= arguments
-        self.arguments = {k: copy.copy(v) for k, v in given.items() if v is not None}
+        self.arguments = {k: copy.copy(with_labels(v)) for k, v in given.items() if v is not None}
 
     def __init_subclass__(cls, **options: Any) -> None:
         """Let `help` and editors show the parameters of a family that has no `__init__`."""
@@ -85,7 +86,8 @@ class Family:
             return
         if not isinstance(prior, kind):
             raise ValueError(f"prior must be a bayeshmm.{kind.__name__}, got {prior!r}.")
-        self.arguments["prior"] = copy.deepcopy(prior)
+        own = {name: with_labels(value) for name, value in vars(prior).items()}
+        self.arguments["prior"] = copy.deepcopy(type(prior)(**own))
 
     def default_priors(self, y: np.ndarray) -> dict[str, Distribution]:
         """A weak prior for each parameter, scaled to the observed values `y` of one column."""
@@ -314,7 +316,8 @@ def _show_argument(value: Any) -> str:
         return f"Shared({'' if value.prior is None else Stored.of(value.prior)})"
     if isinstance(value, Distribution):
         return str(Stored.of(value))
-    return show(np.asarray(value)) if _is_value(value) else repr(value)
+    is_plain = _is_value(value) and not isinstance(value, LabelledArray)
+    return show(np.asarray(value)) if is_plain else repr(value)
 
 
 def _is_value(argument: Any) -> bool:

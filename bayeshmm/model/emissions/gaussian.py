@@ -202,7 +202,7 @@ class Gaussian(Family):
         def read(name: str, slot: Slot, constraint: Any = constraints.positive) -> Array | None:
             if slot.fixed is not None:
                 return None
-            return checked(f"The prior's {name}", getattr(prior, name), slot.shape, constraint)
+            return checked(f"The prior's {name}", getattr(prior, name), slot.axes, constraint)
 
         mean = read("loc", loc, constraints.real), read("count", loc)
         return MeanAndVariance(*mean, read("shape", scale), read("scale", scale), scale.fixed)

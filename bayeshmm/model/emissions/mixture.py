@@ -16,6 +16,7 @@ from bayeshmm.model.conjugate import Conjugate
 from bayeshmm.model.emissions.family import Columns, Family, Observed, scales_of
 from bayeshmm.model.emissions.gaussian import WIDTH, Gaussian, NormalInverseGamma, scale_prior
 from bayeshmm.model.initial import dirichlet_for
+from bayeshmm.model.labelled import LabelledArray
 from bayeshmm.model.parameter import Axes, Shared, Slot
 from bayeshmm.model.priors import Stored
 from bayeshmm.model.product import Product
@@ -65,6 +66,10 @@ class GaussianMixture(Family):
     def resolve(self, table: Table | None, columns: Columns, values: Values) -> Self:
         def differs(name: str, array: Any) -> bool:
             axis = -1 if name == "probs" or len(columns) == 1 else -2
+            if isinstance(array, LabelledArray):
+                numbers = set(range(self.components))
+                own = [i for i, x in enumerate(array.labels) if x is None or set(x) <= numbers]
+                return any(np.ptp(array.values, i).any() for i in own)
             return np.ndim(array) >= -axis and bool(np.ptp(np.asarray(array), axis).any())
 
         told = [differs(n, x) for n, given in self.arguments.items() for x in _arrays(given)]

@@ -89,7 +89,7 @@ class MultivariateGaussian(Family):
             prior = NormalInverseWishart(centre, count, *default_wishart(within))
 
         if loc.fixed is None:
-            count = checked("The prior's count", prior.count, loc.shape[:1], constraints.positive)
+            count = checked("The prior's count", prior.count, loc.axes[:1], constraints.positive)
             prior = replace(prior, count=count[:, None, None])
         constant = Basis(np.zeros(1), np.ones(1))
         return MeanAndCovariance.of(("loc", "covariance_matrix"), slots, prior, constant)

@@ -72,19 +72,20 @@ def in_basis(prior: Any, slots: dict[str, Slot], basis: Basis) -> NormalInverseW
         )
     if isinstance(prior, NormalInverseGamma):
         df, squares = (
-            2 * checked(f"The prior's {n}", getattr(prior, n), scale.shape, constraints.positive)
+            2 * checked(f"The prior's {n}", getattr(prior, n), scale.axes, constraints.positive)
             for n in ("shape", "scale")
         )
         prior = NormalInverseWishart(prior.loc, prior.count, df, squares[..., None, None])
     if coef.fixed is not None:
         return prior
     states, terms = coef.shape[:2]
-    loc = checked("The prior's loc", prior.loc, coef.shape, constraints.real)
+    loc = checked("The prior's loc", prior.loc, coef.axes, constraints.real)
     if np.ndim(prior.count) < 2:
-        count = np.diag(checked("The prior's count", prior.count, (terms,), constraints.positive))
+        each = checked("The prior's count", prior.count, coef.axes[1:2], constraints.positive)
+        count = np.diag(each)
     else:
-        shape = (states, terms, terms)
-        count = checked("The prior's count", prior.count, shape, constraints.positive_definite)
+        axes = (*coef.axes[:2], ("other_term", coef.axes[1][1]))
+        count = checked("The prior's count", prior.count, axes, constraints.positive_definite)
     loc = (basis.matrix @ loc.reshape(states, terms, -1)).reshape(coef.shape)
     count = basis.inverse.T @ count @ basis.inverse
     return NormalInverseWishart(loc, count, prior.df, prior.scale_matrix)

@@ -63,17 +63,17 @@ class MeanAndCovariance(Conjugate):
         """Check a `NormalInverseWishart` whose `loc` and `count` are in the terms of `basis`."""
         mean, spread = (slots[name] for name in names)
         is_sd, terms = not spread.constraint.event_dim, len(basis.unit)
-        matrices = (*spread.shape, 1, 1) if is_sd else spread.shape
+        matrices = (*spread.axes, *[("column", (0,))] * 2) if is_sd else spread.axes
         loc = count = df = scale = covariance = None
 
-        def read(name: str, shape: tuple, constraint: constraints.Constraint) -> np.ndarray:
-            return checked(f"The prior's {name}", getattr(prior, name), shape, constraint)
+        def read(name: str, axes: tuple, constraint: constraints.Constraint) -> np.ndarray:
+            return checked(f"The prior's {name}", getattr(prior, name), axes, constraint)
 
         if mean.fixed is None:
-            loc = read("loc", mean.shape, constraints.real).reshape(mean.shape[0], terms, -1)
+            loc = read("loc", mean.axes, constraints.real).reshape(mean.shape[0], terms, -1)
             count = np.array(np.broadcast_to(prior.count, (mean.shape[0], terms, terms)))
         if spread.fixed is None:
-            df = read("df", matrices[:-2], constraints.greater_than(matrices[-1] - 1))
+            df = read("df", matrices[:-2], constraints.greater_than(len(matrices[-1][1]) - 1))
             scale = read("scale_matrix", matrices, constraints.positive_definite)
         else:
             covariance = spread.fixed[..., None, None] ** 2 if is_sd else spread.fixed

@@ -12,6 +12,7 @@ from numpyro.distributions import Distribution
 from bayeshmm.data import Table
 from bayeshmm.inference.convergence import Mixing
 from bayeshmm.model.joint import Joint
+from bayeshmm.model.labelled import LabelledArray
 from bayeshmm.model.links import Centring
 from bayeshmm.model.parameter import Parameter
 from bayeshmm.model.part import Part
@@ -98,12 +99,12 @@ def _one_column_for_all(table: Table, channels: list) -> Table:
 
 
 def _known(draws: dict[str, np.ndarray], parameters: dict[str, Any]) -> dict[str, Any]:
-    """The one draw as `with_params` takes it, where groups' values go under their names."""
-    values = {name: array[0, 0] for name, array in draws.items()}
-    for name in filter(lambda name: name.endswith("_by_group"), values):
-        groups = next(iter(parameters[name]["axes"].values()))
-        values[name] = dict(zip(groups, values[name], strict=True))
-    return values
+    """The one draw as `with_params` takes it, with its labels."""
+    axes = {name: parameter["axes"] for name, parameter in parameters.items()}
+    return {
+        name: LabelledArray(array[0, 0], tuple(axes[name].values()), tuple(axes[name]))
+        for name, array in draws.items()
+    }
 
 
 def _record(fit: Fitted) -> dict[str, Any]:
