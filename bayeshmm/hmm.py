@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from bayeshmm import comparison
-from bayeshmm.data import Table, as_table
+from bayeshmm.data import Table
 from bayeshmm.inference import estimators, variational
 from bayeshmm.inference.prior import draw_prior
 from bayeshmm.inference.workers import Workers
@@ -17,6 +17,7 @@ from bayeshmm.model.conjugate import Goal
 from bayeshmm.model.joint import Joint
 from bayeshmm.model.labelled import aligned
 from bayeshmm.model.precision import double
+from bayeshmm.model.reading import table_for
 from bayeshmm.model.specification import Specification
 from bayeshmm.results.base import Prepared
 from bayeshmm.results.diagnostics import warn
@@ -129,7 +130,7 @@ class HMM(Specification):
             num_warmup: Iterations to discard. By default as many as the chains need.
             executor: Where to run the chains; by default on threads.
         """
-        table = as_table(data)
+        table = table_for(self, data)
         sample = variational.sample_exactly if self._is_exact(table, sampler) else estimators.sample
         with Workers(progress, executor) as workers:
             joint, run, labelled, num_modes = sample(
@@ -172,7 +173,7 @@ class HMM(Specification):
 
         Other arguments are as for `fit_ml`, with the ELBO for the log-likelihood.
         """
-        table = as_table(data)
+        table = table_for(self, data)
         with Workers(progress, executor, table.num_steps * len(self.states)) as workers:
             joint, best = variational.approximate(
                 self,
@@ -199,7 +200,7 @@ class HMM(Specification):
 
         The data only set the columns and the scale of default priors.
         """
-        table = as_table(data)
+        table = table_for(self, data)
         joint = self.bind(table)
         packed = draw_prior(joint, estimators.require_count("num_samples", num_samples), seed)
         return Fit(self, joint, packed[None], _used(joint, table))
@@ -211,7 +212,7 @@ class HMM(Specification):
         Each free parameter is a site, and the states are summed out in a factor "log_likelihood".
         Called with `observed=False` it simulates the sites "state" and "observed" instead.
         """
-        table = as_table(data)
+        table = table_for(self, data)
         joint = self.bind(table)
         batch = joint.read(table)
         return joint.numpyro_model(batch, without_lagged_values(joint, Prepared(table, batch)))
@@ -233,7 +234,7 @@ class HMM(Specification):
         progress: bool,
         executor: Executor | None,
     ) -> Estimate:
-        table = as_table(data)
+        table = table_for(self, data)
         with Workers(progress, executor, table.num_steps * len(self.states)) as workers:
             joint, best, labelled = estimators.estimate(
                 self,

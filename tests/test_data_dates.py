@@ -228,3 +228,21 @@ def test_dates_written_as_numbers(freq):
             Data([1, 2, 3], time=time, freq=freq)
         assert "freq" not in str(caught.value)
     assert as_table(Data([1, 2, 3], time=[202398, 202399, 202401], freq=1)).num_steps == 4
+
+
+def test_a_mixture_takes_rows_with_any_dates():
+    y = np.random.default_rng(0).normal(np.arange(60) % 2 * 4.0)
+    model, repeated = bh.Mixture(2, bh.Gaussian()), pd.Series(y, YEAR[:20].repeat(3))
+    fit = model.fit_ml(repeated)
+    assert fit.log_likelihood == pytest.approx(model.fit_ml(y).log_likelihood)
+    assert fit.score(repeated[30:], given=repeated[:30]) == pytest.approx(fit.score(y[30:]))
+
+
+def test_dates_that_the_model_reads_are_not_the_time_in_any_call():
+    frame = pd.DataFrame({"y": Y, "month": DAYS.strftime("%Y-%m"), "x": Y[::-1]})
+    moves = bh.LogitTransitions(["month", "x"])
+    fit = bh.HMM(2, bh.Gaussian(), transitions=moves).sample_prior(frame, num_samples=1)
+    assert fit.score(frame) == fit.score()
+    months = ["2024-02", "2024-01", "2024-01"]
+    each = [fit.transition_matrix(at={"month": month, "x": 0}) for month in months]
+    assert_allclose(fit.transition_matrix(at={"month": months, "x": 0}), each)

@@ -395,7 +395,7 @@ def test_labels_that_read_the_same(twin):
         model.fit_ml(labels)
     with pytest.raises(ValueError, match="row 3: the labels"):
         bh.Data(Y[:6], sequence=labels.fillna("wet"))
-    for kept in (labels.astype("category"), labels.replace(twin, "WET")):
+    for kept in (labels.astype("category"), labels.replace(twin, "dry")):
         assert len(model.knowing(as_table(kept)).emissions.categories) == 5
         assert "5 sequences" in repr(bh.Data(Y[:6], sequence=kept.fillna("wet")))
 

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from bayeshmm.data import Table, as_table
+from bayeshmm.data import Table
 from bayeshmm.inference.queries import Answer, Query, over_draws, require_possible
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.joint import Joint
+from bayeshmm.model.reading import table_for
 from bayeshmm.model.specification import Specification
 from bayeshmm.results.labels import dataset
 
@@ -71,8 +72,7 @@ class Fitted:
             raise ValueError("These parameters were not fitted to data, so pass some.")
         if data is None and given is None:
             return self._training
-        table = as_table(self.table if data is None else data)
-        table = table if given is None else table.after(as_table(given))
+        table = table_for(self.model, self.table if data is None else data, given)
         return Prepared(table, self.joint.read(table, padded))
 
     def ask(self, query: Query, batch: Batch, extra: Any = None, seed: int = 0) -> Answer:

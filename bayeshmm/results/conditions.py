@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from bayeshmm.data import as_table
+from bayeshmm.data import as_untimed
 from bayeshmm.data.column import show, show_all
 from bayeshmm.inference.chains import key_of, seed_words
 from bayeshmm.inference.compiling import compiled
@@ -50,7 +50,7 @@ class Matrices:
         require_room("The transition matrices", "Ask for fewer at a time.", MAX_ENTRIES, **sizes)
         # A table needs a column, and no covariate can have this name.
         columns: dict = given or {("at",): np.zeros(1)}
-        inputs = fit.joint.transitions.read_at(as_table(columns))
+        inputs = fit.joint.transitions.read_at(as_untimed(columns))
         if inputs is None:
             values = fit.joint.transitions.matrix(fit.joint.unpack(fit.flat), None)
             values = values[:, None].repeat(count, 1)
