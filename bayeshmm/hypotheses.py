@@ -23,6 +23,7 @@ from bayeshmm.model.parameter import checked
 from bayeshmm.model.precision import double
 from bayeshmm.model.pytree import Array, Values
 from bayeshmm.model.reading import needs_order, table_for
+from bayeshmm.results import new_groups
 from bayeshmm.results.base import Prepared
 from bayeshmm.results.columns import symbols_of
 from bayeshmm.results.fit import Fit
@@ -211,6 +212,8 @@ def _normalised(log_weights: np.ndarray, what: str) -> np.ndarray:
 
 
 def _evidence(fit: Fit, prepared: Prepared) -> float:
+    if new_groups.has_several(fit.joint, prepared):
+        return new_groups.score_apart(fit, prepared)
     return float(fit.ask(_scores, prepared.batch).log_mean[0])
 
 

@@ -1,5 +1,7 @@
 """Partial pooling, against closed forms, quadrature and the unpooled model of each group."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -131,6 +133,28 @@ def test_a_new_group_is_integrated_over_the_population():
         assert known.score(data) == pytest.approx(expected, abs=0.12)
     means = known.simulate([2] * 2000).groupby("id")["y"].mean()
     assert means.std() == pytest.approx(np.sqrt(4 + 1.5**2 / 2), rel=0.06)
+
+
+@pytest.mark.parametrize("num_draws", [1, 400])
+def test_many_new_groups_are_integrated_one_by_one(num_draws):
+    rng = np.random.default_rng(0)
+    y = rng.normal(rng.normal(1, 2, (30, 1)), 1.5, (30, 8))
+    frame = pd.DataFrame({"y": y.ravel(), "id": np.arange(30).repeat(8)})
+    model = bh.HMM(1, bh.Gaussian(bh.Pooled("id"), 1.5), initial=[1])
+    trained = model.sample_prior(bh.Data(frame.assign(id=-1 - frame["id"]), sequence="id"))
+    params = trained.joint.unpack(trained.flat[:num_draws])
+    params["loc"] = rng.normal(1, 0.3, (num_draws, 1))
+    params["loc_spread"] = rng.normal(2, 0.2, (num_draws, 1))
+    fit = dataclasses.replace(trained, packed=trained.joint.pack(params)[None])
+    each = [
+        stats.multivariate_normal.logpdf(y, loc.repeat(8), spread**2 + 1.5**2 * np.eye(8)).sum()
+        for loc, spread in zip(params["loc"], params["loc_spread"], strict=True)
+    ]
+    expected = special.logsumexp(each) - np.log(num_draws)
+    # Each group's rows make two sequences, which share its effect.
+    data = bh.Data(frame, sequence=np.arange(60).repeat(4))
+    assert fit.score(data) == pytest.approx(expected, abs=0.5)
+    assert bh.Hypotheses({"only": fit}).log_likelihoods(data)["only"] == fit.score(data)
 
 
 def test_results_for_the_population_a_group_and_a_new_one(short):

@@ -15,6 +15,7 @@ from bayeshmm.model.batch import Batch
 from bayeshmm.model.joint import Joint
 from bayeshmm.model.precision import double
 from bayeshmm.model.pytree import Array, Values
+from bayeshmm.results import new_groups
 from bayeshmm.results.base import Fitted, Prepared
 
 
@@ -29,12 +30,14 @@ def score(fit: Fitted, data: Any = None, given: Any = None, pointwise: bool = Fa
     if given is not None:
         answer = fit.ask(_total_after, batch, _is_past(table, len(batch.first)))
         fit.require_possible(prepared, answer.each)
-    elif not pointwise:
+    if pointwise:
+        scores = fit.ask(step_scores, batch).log_mean
+        return table.to_series(np.array(scores[: table.num_steps]), "log_density")
+    if new_groups.has_several(fit.joint, prepared):
+        return new_groups.score_apart(fit, prepared)
+    if given is None:
         answer = by_windows(_total, fit.joint, batch, fit.flat, seed=0)
-    if not pointwise:
-        return float(answer.log_mean)
-    scores = fit.ask(step_scores, batch).log_mean
-    return table.to_series(np.array(scores[: table.num_steps]), "log_density")
+    return float(answer.log_mean)
 
 
 @double
