@@ -21,7 +21,7 @@ def are_trading_days(earlier: pd.Index, later: pd.Index) -> bool:
     is_open[_FRIDAY] |= is_open[_SATURDAY] or not is_open[_SUNDAY]
     if is_open.all():
         return False
-    open_days = np.busday_count(start, end, is_open)
+    open_days = np.busday_count(start, end, is_open.tolist())
     holidays = open_days.sum() - len(start)
     passes_a_weekend = ((end - start).view(np.int64) > open_days).any()
     # Short daily data can lack one weekday by chance, so a six-day week gets less leeway.
