@@ -9,6 +9,7 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
+import numpyro.distributions as dist
 import pytest
 
 import bayeshmm as bh
@@ -67,6 +68,21 @@ def test_a_model_from_hmmlearn_comes_over_with_its_scores():
     assert along_path == pytest.approx(hmm.decode(y[:, None])[0])
 
 
+def test_map_is_hmmlearns_once_every_prior_is_stated():
+    hmm = pytest.importorskip("hmmlearn.hmm")
+    rng = np.random.default_rng(0)
+    y = (rng.random(120) < 0.1 + np.arange(120) // 15 % 2 * 0.8).astype(int)
+    flat = dist.Dirichlet(np.ones(2))
+    family, moves = bh.Categorical(probs=flat), bh.Transitions(3)
+    ours = bh.HMM(2, family, transitions=moves, initial=flat).fit_map(y, tol=1e-12)
+    theirs = hmm.CategoricalHMM(2, transmat_prior=3, init_params="", n_iter=3000, tol=-np.inf)
+    theirs.startprob_, theirs.transmat_ = np.full(2, 0.5), np.full((2, 2), 0.5)
+    theirs.emissionprob_ = np.array([[0.8, 0.2], [0.2, 0.8]])
+    theirs.fit(y[:, None])
+    np.testing.assert_allclose(ours.params["transition"], theirs.transmat_, atol=1e-5)
+    np.testing.assert_allclose(ours.params["probs"], theirs.emissionprob_, atol=1e-5)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):
@@ -104,3 +120,5 @@ def test_the_reference_gives_the_real_arguments(heading, owner):
         elif len(named) < len(real) and issubclass(type(function), type):
             named = list(getattr(function, "parameters", named))
         assert listed == named, name
+        by_keyword = [p.name for p in real if p.kind == p.KEYWORD_ONLY]
+        assert re.findall(r"\*, (\w+)", arguments) == by_keyword[:1], name

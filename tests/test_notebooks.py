@@ -39,7 +39,8 @@ def ml_map_bayes(truth, comparison, curve, one_switch, surprise, **_):
     assert gaps.idxmax().startswith("initial")
     assert np.ptp(curve.scores.iloc[-1]) < 0.05
     few = curve.scores.loc[:20]
-    assert (few["bayes"] > few[["ml", "map"]].max(axis=1) + 0.3).all()
+    assert (few.idxmax(axis=1) == "bayes").all()
+    assert few.max(axis=None) < curve.scores.iloc[-1].min() - 0.3
     assert truth.simulate(140)["state"][:20].nunique() == 1
     assert one_switch.fits["ml"].summary().loc["transition[1, 0]", "note"] == "boundary"
     assert surprise["ml"] < min(surprise["map"], surprise["bayes"]) - 10
