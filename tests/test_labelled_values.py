@@ -3,6 +3,7 @@
 import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
+import polars as pl
 import pytest
 import xarray as xr
 from scipy import stats
@@ -32,8 +33,6 @@ def forms(values, dims, rows, columns):
         array.T,
         array.T.to_pandas(),
         dict(frame.iterrows()),
-        [frame.loc[row] for row in rows],
-        {row: list(frame.loc[row, columns]) for row in frame.index},
     ]
 
 
@@ -50,6 +49,27 @@ def test_emissions_in_every_form(probs):
     known = bh.HMM(STATES, bh.Categorical(SYMBOLS)).with_params(**CHAIN, probs=probs)
     fixed = bh.HMM(STATES, {"act": bh.Categorical(SYMBOLS, probs)}).with_params(**CHAIN)
     np.testing.assert_allclose([known.params["probs"], fixed.params["act_probs"]], [PROBS] * 2)
+
+
+def test_labels_on_one_axis_serve_unless_both_hold_states():
+    def halves(frame, columns):
+        rows = frame.loc[STATES]
+        return [
+            [row for _, row in rows.iterrows()],
+            rows.reset_index(drop=True),
+            pl.from_pandas(rows),
+            {state: list(row[columns]) for state, row in frame.iterrows()},
+        ]
+
+    model = bh.HMM(STATES, bh.Categorical(SYMBOLS))
+    for probs in halves(backwards(PROBS, columns=SYMBOLS), SYMBOLS):
+        np.testing.assert_allclose(model.with_params(**CHAIN, probs=probs).params["probs"], PROBS)
+    for matrix in halves(backwards(MOVES), STATES):
+        with pytest.raises(ValueError, match="one axis only"):
+            model.with_params(initial=[1, 0], transition=matrix, probs=PROBS)
+    for matrix in (pl.DataFrame(MOVES), *halves(pd.DataFrame(MOVES, STATES, STATES), STATES)):
+        fit = model.with_params(initial=[1, 0], transition=matrix, probs=PROBS)
+        np.testing.assert_array_equal(fit.params["transition"], MOVES)
 
 
 def test_a_crosstab_is_the_ml_estimate():
@@ -86,6 +106,7 @@ def test_default_labels_are_positions_unless_the_states_are_numbers():
         (STATES, {"sunny": 0, "rainy": None}, "a value for every label"),
         (STATES, {"sunny": 0, "rainy": "wet"}, "must be numbers"),
         (STATES, {"sunny": 0, "rainy": {"y": 1}}, "in the same way"),
+        (STATES, {"sunny": [0, 1], "rainy": [1, 2, 3]}, "one shape"),
     ],
 )
 def test_a_mismatch_is_refused(states, loc, message):

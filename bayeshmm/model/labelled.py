@@ -17,7 +17,7 @@ Axes = tuple[tuple[str, Labels], ...]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LabelledArray:
-    """A pandas or xarray object, or nested dicts, as plain data that a file can hold.
+    """A frame, Series, DataArray or nested dicts, as plain data that a file can hold.
 
     Attributes:
         values: NaN where nested dicts leave an entry out.
@@ -80,6 +80,10 @@ def with_labels(value: Any) -> Any:
     if hasattr(value, "dims") and hasattr(value, "indexes"):  # xarray is slow to import
         labels = (_labels(value.indexes[d]) if d in value.indexes else None for d in value.dims)
         return LabelledArray(_numbers(value), tuple(labels), value.dims)
+    if hasattr(value, "get_columns"):  # Polars, which has no index
+        is_default = value.columns == [f"column_{i}" for i in range(value.width)]
+        columns = None if is_default else tuple(value.columns)
+        return LabelledArray(_numbers(value.to_numpy()), (None, columns), (None, None))
     if isinstance(value, Mapping) and value:
         return _stacked(_labels(value), [with_labels(row) for row in value.values()])
     if isinstance(value, list | tuple):
@@ -121,9 +125,19 @@ def aligned(name: str, value: Any, axes: Axes, absent: float | None = None) -> A
             "labels, or pass a plain array to have it read by position."
         )
     layout, values = layouts[int(np.argmax(scores))], given.values
+    moved, by_position = set(), set()
     for axis, (labels, place) in enumerate(zip(given.labels, layout, strict=True)):
-        if labels is not None and set(labels) <= set(axes[place][1]):
-            values = _reindexed(values, axis, labels, axes[place][1])
+        wanted = axes[place][1]
+        if labels is None or not set(labels) <= set(wanted):
+            by_position.add(wanted)
+        elif labels != wanted:
+            values = _reindexed(values, axis, labels, wanted)
+            moved.add(wanted)
+    if unclear := moved & by_position:
+        raise ValueError(
+            f"{name} has labels on one axis only, so the order of the other is unclear. Label "
+            f"both, or put both in the order {show_all(unclear.pop())}."
+        )
     if absent is not None:
         values = np.where(np.isnan(values), absent, values)
     elif np.isnan(values).any():
@@ -167,7 +181,10 @@ def _stacked(labels: Labels | None, rows: list) -> LabelledArray:
     """Rows side by side, over all the labels that any of them has."""
     first = next((row for row in rows if isinstance(row, LabelledArray)), None)
     if first is None:
-        values = np.stack(np.broadcast_arrays(*map(_numbers, rows)))
+        arrays = list(map(_numbers, rows))
+        if len({array.shape for array in arrays if array.ndim}) > 1:
+            raise ValueError(f"Labelled rows must all have one shape, got {rows}.")
+        values = np.stack(np.broadcast_arrays(*arrays))
         return LabelledArray(values, (labels, *[None] * (values.ndim - 1)), (None,) * values.ndim)
 
     def form(row: Any) -> Any:
