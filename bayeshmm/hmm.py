@@ -11,6 +11,7 @@ import numpy as np
 from bayeshmm import comparison
 from bayeshmm.data import Table
 from bayeshmm.inference import estimators, variational
+from bayeshmm.inference.init import Earlier
 from bayeshmm.inference.prior import draw_prior
 from bayeshmm.inference.workers import Workers
 from bayeshmm.model.conjugate import Goal
@@ -84,8 +85,10 @@ class HMM(Specification):
         """Maximum likelihood, with no prior: by Baum-Welch, or else by gradient ascent.
 
         Args:
-            restarts: The number of starts. By default 6 to 30, or 1 with `init`.
-            init: Start values, or a fit to start from. The result keeps its labels.
+            restarts: The least number of starts. By default 6 to 30, and the best is then varied.
+                Under 6 there is no varying.
+            init: Start values, or a fit of this model or of a simpler one. Only what it leaves open
+                is searched for, and the result keeps its labels.
             max_iter: The most iterations for one start.
             tol: A start has converged once further iterations gain less log-likelihood than this.
             progress: Whether slow work shows a bar on a terminal or in a notebook.
@@ -117,23 +120,25 @@ class HMM(Specification):
         num_chains: int = 4,
         num_samples: int = 1000,
         num_warmup: int | None = None,
+        init: Mapping[str, Any] | Fit | None = None,
         seed: int = 0,
         progress: bool = True,
         executor: Executor | None = None,
     ) -> Posterior:
         """Draws from the posterior, with states labelled alike in all of them.
 
-        Chains that mix slowly are run longer and thinned to `num_samples` draws each.
+        Chains that mix slowly are run longer and thinned to `num_samples` draws each. If there are
+        several modes, the draws fall in each in proportion to its mass.
 
         Args:
             sampler: "gibbs" for conjugate models, "nuts" for any, or "auto" for the faster.
             num_warmup: Iterations to discard. By default as many as the chains need.
+            init: As for `fit_ml`: a start, whose labels the draws keep. Other modes count too.
             executor: Where to run the chains; by default on threads.
         """
         table = table_for(self, data)
-        sample = variational.sample_exactly if self._is_exact(table, sampler) else estimators.sample
         with Workers(progress, executor) as workers:
-            joint, run, labelled, num_modes = sample(
+            joint, run, labelled = estimators.sample(
                 self,
                 table,
                 workers,
@@ -141,10 +146,14 @@ class HMM(Specification):
                 num_chains=num_chains,
                 num_samples=num_samples,
                 num_warmup=num_warmup,
+                init=_start_from(init),
                 seed=seed,
             )
+        num_modes = 1 if run.weighed is None else len(run.weighed.mass)
         made = (run.sampler, run.stats, run.thin, num_modes, run.mixing, labelled)
-        posterior = Posterior(self, joint, run.packed, _used(joint, table), *made)
+        posterior = Posterior(
+            self, joint, run.packed, _used(joint, table), *made, weighed=run.weighed
+        )
         warn(posterior.problems, stacklevel=3)
         return posterior
 
@@ -181,7 +190,7 @@ class HMM(Specification):
                 workers,
                 factorization=factorization,
                 restarts=restarts,
-                init=_values_of(init),
+                init=_start_from(init),
                 resume=(init.joint, init.factors) if isinstance(init, Variational) else None,
                 max_iter=max_iter,
                 tol=tol,
@@ -201,7 +210,7 @@ class HMM(Specification):
         The data only set the columns and the scale of default priors.
         """
         table = table_for(self, data)
-        joint = self.bind(table)
+        joint = estimators.with_final_priors(self, table)
         packed = draw_prior(joint, estimators.require_count("num_samples", num_samples), seed)
         return Fit(self, joint, packed[None], _used(joint, table))
 
@@ -213,13 +222,9 @@ class HMM(Specification):
         Called with `observed=False` it simulates the sites "state" and "observed" instead.
         """
         table = table_for(self, data)
-        joint = self.bind(table)
+        joint = estimators.with_final_priors(self, table)
         batch = joint.read(table)
         return joint.numpyro_model(batch, without_lagged_values(joint, Prepared(table, batch)))
-
-    def _is_exact(self, table: Table, sampler: str) -> bool:
-        """Whether one conjugate update gives the posterior, so that no chain need run."""
-        return False
 
     @double
     def _estimate(
@@ -242,7 +247,7 @@ class HMM(Specification):
                 goal,
                 workers,
                 restarts=restarts,
-                init=_values_of(init),
+                init=_start_from(init),
                 max_iter=max_iter,
                 tol=tol,
                 seed=seed,
@@ -253,10 +258,10 @@ class HMM(Specification):
         return estimate
 
 
-def _values_of(init: Any) -> Mapping[str, Any] | None:
+def _start_from(init: Any) -> Mapping[str, Any] | Earlier | None:
     if not isinstance(init, Mapping | Fit | None):
         raise ValueError(f"init must be a dict of parameter values or a fit, got {init!r}.")
-    return init.joint.unpack(init.centre) if isinstance(init, Fit) else init
+    return Earlier(init.joint, init.centre) if isinstance(init, Fit) else init
 
 
 def _used(joint: Joint, table: Table) -> Table:

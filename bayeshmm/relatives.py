@@ -6,11 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from bayeshmm.data import Table, as_table
+from bayeshmm.data import Table
 from bayeshmm.hmm import HMM
-from bayeshmm.inference import variational
 from bayeshmm.model.channel import Channel, spare_columns
-from bayeshmm.model.conjugate import Goal
 from bayeshmm.model.emissions.categorical import Categorical
 from bayeshmm.model.independent import Independent
 from bayeshmm.model.initial import InitialPart
@@ -20,7 +18,6 @@ from bayeshmm.model.pytree import Values
 from bayeshmm.model.specification import require_few_states
 from bayeshmm.model.transitions import TransitionPart
 from bayeshmm.model.visible import Visible
-from bayeshmm.results.estimate import Estimate
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -94,22 +91,6 @@ class MarkovChain(HMM):
 
     def knowing(self, table: Table) -> Self:
         return self
-
-    def _is_exact(self, table: Table, sampler: str) -> bool:
-        joint = self.bind(table)
-        is_conjugate = joint.num_free > 0 and not variational.obstacles(joint)
-        return sampler == "auto" and is_conjugate and self._is_complete(table)
-
-    def _is_complete(self, table: Table) -> bool:
-        return bool(self.bind(table).channels[0].read(table)["seen"].all())
-
-    def _estimate(  # type: ignore[override]
-        self, goal: Goal, data: Any, restarts: int | None, *options: Any
-    ) -> Estimate:
-        table = as_table(data)
-        if restarts is None and self._is_complete(table):
-            restarts = 1  # There is one optimum.
-        return super()._estimate(goal, table, restarts, *options)
 
     def _bind_channels(
         self, others: tuple, table: Table | None, values: Values, priors: bool

@@ -59,9 +59,9 @@ def _unconstrain(joint: Joint, packed: Array) -> Array:
     return jax.vmap(lambda row: joint.unconstrain(joint.unpack(row)))(packed)
 
 
-def unconstrain(joint: Joint, packed: np.ndarray) -> np.ndarray:
-    """The free coordinates of one or many packed parameters, moved just inside any boundary."""
-    rows = np.atleast_2d(np.where(probabilities(joint), np.maximum(packed, _INTERIOR), packed))
+def unconstrain(joint: Joint, packed: np.ndarray, least: float = _INTERIOR) -> np.ndarray:
+    """The free coordinates of one or many packed parameters, with no probability below `least`."""
+    rows = np.atleast_2d(np.where(probabilities(joint), np.maximum(packed, least), packed))
     # One block size serves every number of rows, so this compiles once.
     blocks = np.resize(rows, (-(-len(rows) // 16), 16, rows.shape[1]))
     free = np.concatenate([_unconstrain(joint, block) for block in blocks])
@@ -125,13 +125,15 @@ class Surface:
             bend[nudged] = (self.at(free + signs * nudged).gradient - gradient)[nudged] / step
         return np.fmax(np.fmax(abs(bend), abs(gradient)), _FLATTEST) ** -0.5
 
-    def curvature(self, free: np.ndarray, step: float = 1e-4) -> tuple[np.ndarray, np.ndarray]:
+    def curvature(self, free: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Minus the Hessian, and the Jacobian of the packed parameters, by central differences.
 
         Differences of the exact gradient need no second compiled function, and no memory.
         """
         rows, slopes = [], []
-        for move in step * np.eye(len(free)):
+        # The mean of a very tight state must move by far less than its spread.
+        steps = np.minimum(1e-4, 0.1 * self._units(free, self.at(free).gradient, 1e-7))
+        for step, move in zip(steps, np.diag(steps), strict=True):
             up, down = self.at(free + move), self.at(free - move)
             rows.append((down.gradient - up.gradient) / (2 * step))
             slopes.append((up.fit.packed - down.fit.packed) / (2 * step))

@@ -3,36 +3,42 @@
 import functools
 import itertools
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpyro.distributions import constraints
 
 from bayeshmm.data import Table
-from bayeshmm.inference import gibbs, relabel
+from bayeshmm.inference import direct, gibbs, relabel, weighing
 from bayeshmm.inference.chains import seed_words
 from bayeshmm.inference.convergence import Mixing
 from bayeshmm.inference.devices import placed
-from bayeshmm.inference.optimum import Optimum
+from bayeshmm.inference.init import Earlier, Init, read_init
+from bayeshmm.inference.known import hides_nothing
+from bayeshmm.inference.modes import with_distinct_paths
+from bayeshmm.inference.optimum import Optimum, begin_at
+from bayeshmm.inference.pilot import under_suited_priors
 from bayeshmm.inference.problem import Problem
 from bayeshmm.inference.queries import require_possible
+from bayeshmm.inference.race import WAVE
+from bayeshmm.inference.refusals import NoEstimateError, no_proper_estimate, require_moves
 from bayeshmm.inference.sampling import SAMPLERS, Run, Sampling, compile_ahead
-from bayeshmm.inference.search import Search, begin_at
+from bayeshmm.inference.search import Search
 from bayeshmm.inference.symmetry import Symmetry, told_apart
 from bayeshmm.inference.workers import Workers
 from bayeshmm.model import limits
+from bayeshmm.model.batch import Batch
 from bayeshmm.model.conjugate import Goal
+from bayeshmm.model.dither import dithered
 from bayeshmm.model.joint import Joint
 from bayeshmm.model.parameter import checked
 from bayeshmm.model.pytree import Values
-from bayeshmm.model.spaces import Simplex
+from bayeshmm.model.rescaling import has_default_scales
 from bayeshmm.model.specification import Specification
 
+_MARGIN = 12  # an optimum this far below the highest may still be wide enough to hold real mass
 T = TypeVar("T")
-
-
-class NoEstimateError(ValueError):
-    """The estimator has no answer for this model and these data, though another may."""
 
 
 class Labelled(NamedTuple):
@@ -75,42 +81,47 @@ def estimate(
     workers: Workers,
     *,
     restarts: int | None,
-    init: Mapping[str, Any] | None,
+    init: Mapping[str, Any] | Earlier | None,
     max_iter: int,
     tol: float,
     seed: int,
 ) -> tuple[Joint, Optimum, Labelled]:
     """The best proper optimum for `goal`, "ml" or "map"."""
-    seed_words(seed)
-    joint = model.bind(table, priors=goal != "ml")
-    batch = joint.read(table)
+    restarts, max_iter, tol = checked_settings(restarts, max_iter, tol, seed)
+    joint, as_given, symmetry = bound_to(model, table, priors=goal != "ml")
+    batch = as_given if goal == "ml" else dithered(joint, as_given)
     try:
         problem = Problem.of(joint, batch, goal)
     except ValueError as error:
         raise NoEstimateError(f"There is no {goal.upper()} estimate. {error}") from None
-    symmetry = Symmetry.of(joint, batch)
-    start = None if init is None else start_values(joint, init)
-    restarts = None if restarts is None else require_count("restarts", restarts)
-    limits.require_runs("restarts", restarts or 1)
-    tol = float(checked("tol", tol, (), constraints.nonnegative))
-    search = Search(problem, symmetry, workers, require_count("max_iter", max_iter, 0), tol, seed)
-    optima = search.run(restarts, start)
+    start = read_init(joint, table, init)
+    search = Search(problem, symmetry, workers, max_iter, tol, seed)
+    if goal == "ml":
+        optima = search.run(restarts, start)
+    else:
+        joint, optima = under_suited_priors(model, joint, goal, search, restarts, start)
     if not optima:
-        require_possible(joint, batch, table, joint.pack(joint.start | (start or {})))
-        failure = next(iter(search.failures), "the likelihood is not finite")
-        raise NoEstimateError(
-            f"There is no proper {goal.upper()} estimate: from every start, "
-            f"{failure}. Look for repeated values and for "
-            "constant or duplicated columns; or use fewer states, or the default priors with "
-            "fit_map or fit_bayes."
+        require_possible(
+            joint, batch, table, joint.pack(joint.start | (start.values if start else {}))
         )
+        is_lone = restarts == 1 or (restarts is None and start is not None)
+        raise no_proper_estimate(search, table, goal, is_lone)
     best = optima[0]
-    order, labelled = np.arange(joint.num_states), Labelled(best.occupancy)
-    hints = _told_apart_by_priors(model, table) if start is None and goal == "ml" else start
-    if hints and (start is None or (restarts or 1) > 1):
+    if batch is not as_given:
+        log_likelihood = replace(problem, batch=as_given).evaluate(best.packed).log_likelihood
+        best = best._replace(log_likelihood=log_likelihood)
+    if start is not None and start.has_labels:
+        is_its_own = start.is_whole and (restarts or 1) == 1
+        order = (
+            np.arange(joint.num_states)
+            if is_its_own
+            else start.order(problem, symmetry, best.packed)
+        )
+        labelled = Labelled(best.occupancy[order])
+    elif goal == "ml" and (hints := _told_apart_by_priors(model, table)):
         order = relabel.matching(joint, symmetry, joint.unpack(best.packed), hints)
         labelled = Labelled(best.occupancy[order])
-    elif start is None:
+    else:
         order, labelled = order_states(model, joint, symmetry, best.packed[None], best.occupancy)
     return joint, best._replace(packed=relabel.in_order(joint, best.packed, order)), labelled
 
@@ -125,15 +136,99 @@ def sample(
     num_chains: int,
     num_samples: int,
     num_warmup: int | None,
+    init: Mapping[str, Any] | Earlier | None,
     seed: int,
-) -> tuple[Joint, Run, Labelled, int]:
-    """Posterior draws, and the number of modes that chains started from."""
+) -> tuple[Joint, Run, Labelled]:
+    """Posterior draws."""
     if sampler not in SAMPLERS:
         raise ValueError(f"sampler must be one of {SAMPLERS}, got {sampler!r}.")
     seed_words(seed)
     sizes = require_count("num_chains", num_chains), require_count("num_samples", num_samples)
     num_warmup = None if num_warmup is None else require_count("num_warmup", num_warmup, 0)
+    joint, batch, symmetry = bound_to(model, table)
+    batch = dithered(joint, batch)
+    _require_sampleable(joint, sampler, sizes[0], max(sizes[1], num_warmup or 0))
+    start = read_init(joint, table, init)
+    is_exact = sampler == "auto" and not direct.obstacles(joint) and hides_nothing(joint, batch)
+    compiled = None if is_exact else compile_ahead(joint, batch, sampler)
+    # A start of the user's joins a whole search, or the masses of other modes would be missed.
+    restarts = None if start is None else WAVE
+    joint, optima = posterior_modes(model, joint, batch, symmetry, workers, seed, restarts, start)
+    if not optima:
+        require_possible(joint, batch, table, joint.pack(joint.start))
+        optima = [begin_at(joint.pack(joint.start))]
+    if compiled is None:
+        run = direct.exact_posterior(joint, batch, optima[0].packed, sizes, seed)
+    else:
+        compiled.result()
+        sampling = Sampling(joint, batch, symmetry, workers, optima, *sizes, num_warmup, seed)
+        run = weighing.draw(sampling, sampler)
+
+    heaviest = (
+        run.packed[run.weighed.mode == 0]
+        if run.weighed
+        else run.packed.reshape(-1, run.packed.shape[2])
+    )
+    problem = Problem.of(joint, batch, "start")
+    some = heaviest[np.linspace(0, len(heaviest) - 1, 1 if is_exact else 15).astype(int)]
+    occupancy = np.median([problem.evaluate(packed).occupancy for packed in some], 0)
+    if start is not None and start.has_labels:
+        order = start.order(problem, symmetry, joint.average(heaviest))
+        labelled = Labelled(occupancy[order])
+    else:
+        order, labelled = order_states(model, joint, symmetry, heaviest, occupancy)
+    return joint, _in_order(joint, run, order), labelled
+
+
+@on_suited_device
+def with_final_priors(model: Specification, table: Table) -> Joint:
+    """The model with the priors that `sample` would use, which may take a pilot fit."""
     joint = model.bind(table)
+    if not has_default_scales(model, joint):
+        return joint
+    batch = dithered(joint, joint.read(table))
+    with Workers(progress=False) as workers:
+        return posterior_modes(model, joint, batch, Symmetry.of(joint, batch), workers, 0)[0]
+
+
+def checked_settings(
+    restarts: Any, max_iter: Any, tol: Any, seed: Any
+) -> tuple[int | None, int, float]:
+    """A search's `restarts`, `max_iter` and `tol`, once they and its seed are checked."""
+    seed_words(seed)
+    restarts = None if restarts is None else require_count("restarts", restarts)
+    limits.require_runs("restarts", restarts or 1)
+    tol = float(checked("tol", tol, (), constraints.nonnegative))
+    return restarts, require_count("max_iter", max_iter, 0), tol
+
+
+def bound_to(
+    model: Specification, table: Table, priors: bool = True
+) -> tuple[Joint, Batch, Symmetry]:
+    """How every fit begins: the model's density, the checked data, and which states are alike."""
+    joint = model.bind(table, priors=priors)
+    batch = joint.read(table)
+    require_moves(joint, batch, table)
+    return joint, batch, Symmetry.of(joint, batch)
+
+
+def posterior_modes(
+    model: Specification,
+    joint: Joint,
+    batch: Batch,
+    symmetry: Symmetry,
+    workers: Workers,
+    seed: int,
+    restarts: int | None = None,
+    start: Init | None = None,
+) -> tuple[Joint, list[Optimum]]:
+    """The model with its final priors, and the optima of its posterior that may hold real mass."""
+    search = Search(Problem.of(joint, batch, "start"), symmetry, workers, 300, 1e-3, seed, _MARGIN)
+    joint, optima = under_suited_priors(model, joint, "start", search, restarts, start)
+    return joint, with_distinct_paths(joint, batch, optima)
+
+
+def _require_sampleable(joint: Joint, sampler: str, chains: int, draws: int) -> None:
     if not joint.num_free:
         raise ValueError("Every parameter is fixed, so there is nothing to sample.")
     if sampler == "gibbs" and (names := gibbs.obstacles(joint)):
@@ -141,33 +236,22 @@ def sample(
             f"Gibbs needs conjugate priors, and there is none here for {', '.join(names)}. "
             "Use sampler='nuts' or 'auto'."
         )
-    limits.require_draws(sizes[0], max(sizes[1], num_warmup or 0), len(joint.varies))
+    limits.require_draws(chains, draws, len(joint.varies))
     if (sampler == "nuts" or gibbs.obstacles(joint)) and joint.num_free > limits.MAX_FREE:
         raise ValueError(
             f"The limit for NUTS is {limits.MAX_FREE:,} free parameters, got {joint.num_free:,}. "
             "Use fewer states or groups, conjugate priors with Gibbs, or fit_map."
         )
-    batch = joint.read(table)
-    compiled = compile_ahead(joint, batch, sampler)
-    symmetry, problem = Symmetry.of(joint, batch), Problem.of(joint, batch, "start")
-    optima = Search(problem, symmetry, workers, 300, 1e-3, seed).run(None, None, margin=12)
-    if not optima:
-        require_possible(joint, batch, table, joint.pack(joint.start))
-        optima = [begin_at(joint.pack(joint.start))]
-    sampling = Sampling(joint, batch, symmetry, workers, optima, *sizes, num_warmup, seed)
-    compiled.result()
-    run = sampling.run(sampler)
-    draws = run.packed.reshape(-1, run.packed.shape[2])
-    some = draws[np.linspace(0, len(draws) - 1, 15).astype(int)]
-    occupancy = np.median([problem.evaluate(packed).occupancy for packed in some], 0)
-    order, labelled = order_states(model, joint, symmetry, draws, occupancy)
-    mixing = []
-    for diagnostic in run.mixing:
-        spread = np.zeros(draws.shape[1])
-        spread[joint.varies] = diagnostic
-        mixing.append(relabel.in_order(joint, spread, order)[joint.varies])
-    run = run._replace(packed=relabel.in_order(joint, run.packed, order), mixing=Mixing(*mixing))
-    return joint, run, labelled, sampling.num_modes
+
+
+def _in_order(joint: Joint, run: Run, order: np.ndarray) -> Run:
+    assert run.mixing is not None
+    if (np.diff(order) > 0).all():
+        return run
+    mixing = np.zeros((len(run.mixing), len(joint.varies)))
+    mixing[:, joint.varies] = run.mixing
+    mixing = relabel.in_order(joint, mixing, order)[:, joint.varies]
+    return run._replace(packed=relabel.in_order(joint, run.packed, order), mixing=Mixing(*mixing))
 
 
 def order_states(
@@ -194,22 +278,6 @@ def order_states(
                     unclear = keys[name].gaps(occupancy, order[list(pair)])[0] < 1.645
                 overlapping += [pair] * bool(unclear)
     return order, Labelled(occupancy[order], name, tuple(overlapping))
-
-
-def start_values(joint: Joint, init: Mapping[str, Any]) -> Values:
-    """The checked values that `init` gives for free parameters."""
-    parameters = {parameter.name: parameter for parameter in joint.parameters}
-    values = {}
-    for name, value in init.items():
-        if name not in parameters:
-            raise ValueError(f"init has no parameter {name!r}. The model has {list(parameters)}.")
-        parameter = parameters[name]
-        if parameter.space is None:
-            continue
-        values[name] = checked(f"init's {name}", value, parameter.axes, parameter.space.constraint)
-        if isinstance(parameter.space, Simplex) and values[name][~parameter.space.mask].any():
-            raise ValueError(f"init's {name} gives weight to a move that allowed= forbids.")
-    return values
 
 
 def _told_apart_by_priors(model: Specification, table: Table) -> Values:

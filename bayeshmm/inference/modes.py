@@ -7,6 +7,8 @@ import numpy as np
 
 from bayeshmm.inference import ascent, relabel
 from bayeshmm.inference.optimum import Optimum
+from bayeshmm.inference.problem import decode
+from bayeshmm.inference.starts import renamed_to_match
 from bayeshmm.inference.symmetry import Symmetry
 from bayeshmm.inference.workers import Tick
 from bayeshmm.model.batch import Batch
@@ -14,9 +16,11 @@ from bayeshmm.model.joint import Joint
 from bayeshmm.model.pytree import Array, Values
 
 # A mode with less than this share of the largest one's mass gets no chain.
-_REAL_MASS = 0.02
+REAL_MASS = 0.001
 # Coordinates are unit-free and have proper priors, so no direction is wider than about this.
 _WIDEST = 3.0
+_MANY = 200  # free parameters
+_FEW_STEPS = 0.15  # as a share of a state
 
 
 class Mode(NamedTuple):
@@ -30,6 +34,30 @@ class Mode(NamedTuple):
     root: np.ndarray
     log_mass: float
     anchors: Values
+
+
+def with_distinct_paths(joint: Joint, batch: Batch, optima: list[Optimum]) -> list[Optimum]:
+    """The optima, less those of a large model that differ from a better one in a few steps alone.
+
+    Many parameters give a small peak to each way of placing the doubtful steps. Chains pass freely
+    between those, and the curvature at each would cost more than all the draws.
+    """
+    if len(optima) < 2 or joint.num_free <= _MANY:
+        return optima
+    kept: list[tuple[Optimum, np.ndarray]] = []
+    for optimum in optima:
+        path = decode(joint, batch, optimum.packed)[0][batch.real]
+        if not any(_agree(path, other, joint.num_states) for _, other in kept):
+            kept.append((optimum, path))
+    return [optimum for optimum, _ in kept]
+
+
+def _agree(path: np.ndarray, other: np.ndarray, num_states: int) -> bool:
+    """Whether each state has nearly the same steps in both, under some labels."""
+    path = renamed_to_match(path, other, num_states)
+    sizes, lost = (np.bincount(x, minlength=num_states) for x in (other, other[path != other]))
+    gained = np.bincount(path[path != other], minlength=num_states)
+    return bool((lost + gained <= _FEW_STEPS * sizes).all())
 
 
 def approximate(joint: Joint, batch: Batch, optimum: Optimum, tick: Tick) -> Mode:
@@ -47,6 +75,13 @@ def approximate(joint: Joint, batch: Batch, optimum: Optimum, tick: Tick) -> Mod
     return Mode(top.packed, free, vectors * sd, top.objective + np.log(sd).sum(), anchors)
 
 
+def scattered(joint: Joint, batch: Batch, mode: Mode, pairs: int = 20) -> np.ndarray:
+    """Packed draws from the normal approximation, in pairs on opposite sides of the mode."""
+    surface = ascent.Surface(joint.anchored(mode.anchors), batch, True)
+    steps = np.random.default_rng(0).standard_normal((pairs, len(mode.free))) @ mode.root.T
+    return joint.tidied(np.array([surface.at(mode.free + x).fit.packed for x in (*steps, *-steps)]))
+
+
 def with_real_mass(joint: Joint, symmetry: Symmetry, modes: list[Mode]) -> list[Mode]:
     """The distinct modes that hold real mass, largest first."""
     modes = sorted(modes, key=lambda mode: -mode.log_mass)
@@ -62,10 +97,18 @@ def with_real_mass(joint: Joint, symmetry: Symmetry, modes: list[Mode]) -> list[
         return bool(np.linalg.norm(gap) < 2)
 
     for mode in modes[1:]:
-        heavy = mode.log_mass > modes[0].log_mass + np.log(_REAL_MASS)
+        heavy = mode.log_mass > modes[0].log_mass + np.log(REAL_MASS)
         if heavy and not any(repeats(mode, other) for other in kept):
             kept.append(mode)
     return kept
+
+
+def shrunk_covariance(z: np.ndarray) -> np.ndarray:
+    """Of centred draws in a mode's whitened coordinates, shrunk as far as it is noise."""
+    count, size = z.shape
+    covariance = (z.T @ z + 5 * np.eye(size)) / (count + 5)
+    trust = count / (count + 4 * size)
+    return trust * covariance + (1 - trust) * np.diag(np.diag(covariance))
 
 
 def _anchors(joint: Joint, batch: Batch, packed: np.ndarray, step: float = 1e-3) -> Values:

@@ -13,7 +13,7 @@ from numpyro.infer.util import ParamInfo
 from bayeshmm.inference import ascent
 from bayeshmm.inference.chains import BLOCK, Chain, Sampler, key_of
 from bayeshmm.inference.compiling import compiled
-from bayeshmm.inference.modes import Mode
+from bayeshmm.inference.modes import Mode, shrunk_covariance
 from bayeshmm.inference.splitmix import SPLITMIX
 from bayeshmm.inference.workers import Workers
 from bayeshmm.model.batch import Batch
@@ -174,11 +174,7 @@ class Nuts(Sampler):
         joint = self.joint.anchored(state.anchors)
         free = ascent.unconstrain(joint, packed.reshape(-1, packed.shape[-1]))
         z = np.linalg.solve(state.root, (free - state.centre).T).T.reshape(*rows.shape[:2], -1)
-        z = (z - z.mean(1, keepdims=True)).reshape(len(free), -1)
-        count, size = z.shape
-        covariance = (z.T @ z + 5 * np.eye(size)) / (count + 5)
-        trust = count / (count + 4 * size)
-        return trust * covariance + (1 - trust) * np.diag(np.diag(covariance))
+        return shrunk_covariance((z - z.mean(1, keepdims=True)).reshape(len(free), -1))
 
     def _rewhitened(self, chain: Chain, covariance: np.ndarray) -> Chain:
         state, factor = chain.state, np.linalg.cholesky(covariance)

@@ -20,6 +20,15 @@ class Optimum(NamedTuple):
     iterations: int = 0
 
 
+def begin_at(packed: np.ndarray) -> Optimum:
+    """A start, whose fit is not yet known."""
+    return Optimum(packed, np.nan, np.nan, np.zeros(0))
+
+
+def best_first(ends: list[Optimum]) -> list[Optimum]:
+    return sorted(ends, key=lambda end: -end.objective)
+
+
 def probabilities(joint: Joint) -> np.ndarray:
     """Which packed entries are free cells of probability vectors."""
     return joint.pack({p.name: p.varies() & isinstance(p.space, Simplex) for p in joint.parameters})

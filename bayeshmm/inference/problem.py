@@ -3,19 +3,24 @@
 from dataclasses import dataclass, replace
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from bayeshmm.inference import ascent, em
-from bayeshmm.inference.optimum import Optimum
+from bayeshmm.inference.compiling import compiled
+from bayeshmm.inference.optimum import Optimum, probabilities
 from bayeshmm.inference.symmetry import told_apart
 from bayeshmm.inference.workers import Tick
 from bayeshmm.kernels import paths
+from bayeshmm.kernels.trellis import Trellis
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.conjugate import Goal
 from bayeshmm.model.joint import Joint
-from bayeshmm.model.pytree import Array
+from bayeshmm.model.pytree import Array, Values
 
 _FIRM = -1e6  # finite, since a mask may forbid the guessed path
+_NEARLY_FIRM = -6.0
+_NUDGE = 0.001
 
 
 @dataclass(frozen=True)
@@ -45,21 +50,37 @@ class Problem:
         surface = ascent.Surface(self.joint, self.batch, False)
         return surface.at(ascent.unconstrain(self.joint, packed)).fit
 
-    def path(self, packed: np.ndarray) -> np.ndarray:
-        """The most probable states."""
-        return np.asarray(_path(self.joint, self.batch, packed))
-
     def from_guess(self, guess: np.ndarray, weight: float, tick: Tick) -> np.ndarray:
         """Parameters for a guess of the states, where other states have the log `weight`."""
         packed = self.guide.pack(self.guide.start)
-        # A state whose own prior lies far from the data would lose every step to a soft guess.
-        for penalty in [_FIRM] * bool(told_apart(self.guide)) + [weight]:
-            hinted = replace(self.batch, known=guess, penalty=np.array(penalty))
-            if self.uses_em:
-                packed = em.step(self.guide, hinted, packed)[1]
-            else:
-                packed = _ascend(self.guide, hinted, packed, 20, 1.0, tick).packed
-        return packed
+        if told_apart(self.guide):
+            # A state whose own prior lies far from the data would lose every step to a soft guess.
+            packed = self._guided(self.guide, guess, _FIRM, packed, tick)
+        return self._guided(self.guide, guess, weight, packed, tick)
+
+    def from_path(self, path: np.ndarray, near: Values, tick: Tick) -> np.ndarray:
+        """Parameters for states that are to be taken as they are, however tight.
+
+        A soft guess would let far steps widen them, and so would the guide's priors.
+        """
+        packed = self.guide.pack(self.guide.start | near)
+        if self.uses_em:
+            packed = self._guided(self.guide, path, _FIRM, packed, tick)
+            return self._guided(self.joint, path, _NEARLY_FIRM, packed, tick)
+        # A spread shrinks by a bounded factor in each step, and may have far to go.
+        packed = _ascend(self.joint, self._hinted(path, _FIRM), packed, 60, 3.0, tick).packed
+        return self.nudged(packed)
+
+    def inside(self, packed: np.ndarray) -> np.ndarray:
+        """`packed`, off any boundary where a prior has no density, as at the zeros of ML."""
+        if not (self._on_edge(packed).any() and self.joint.uses_prior):
+            return packed
+        return packed if self.evaluate(packed).objective > -np.inf else self.nudged(packed)
+
+    def nudged(self, packed: np.ndarray) -> np.ndarray:
+        """`packed`, a little way off every boundary, since no climb can leave one."""
+        moved = self._on_edge(packed) | probabilities(self.joint)
+        return packed + _NUDGE * moved * (self.joint.pack(self.joint.start) - packed)
 
     def climb(self, max_iter: int, tol: float, start: Optimum, tick: Tick) -> Optimum:
         """Go on from `start`, until `max_iter` steps have been taken in all."""
@@ -78,10 +99,42 @@ class Problem:
         last = _ascend(self.joint, self.batch, end.packed, max_iter - end.iterations, tol, tick)
         return last._replace(iterations=end.iterations + last.iterations)
 
+    def _on_edge(self, packed: np.ndarray) -> np.ndarray:
+        return np.isin(packed, (0, 1)) & self.joint.varies
 
-@jax.jit
-def _path(joint: Joint, batch: Batch, packed: Array) -> Array:
-    return paths.viterbi(joint.trellis(joint.unpack(packed), batch))[0]
+    def _hinted(self, guess: np.ndarray, weight: float) -> Batch:
+        return replace(self.batch, known=guess, penalty=np.array(weight))
+
+    def _guided(
+        self, joint: Joint, guess: np.ndarray, weight: float, packed: np.ndarray, tick: Tick
+    ) -> np.ndarray:
+        hinted = self._hinted(guess, weight)
+        if self.uses_em:
+            return em.step(joint, hinted, packed)[1]
+        return _ascend(joint, hinted, packed, 20, 1.0, tick).packed
+
+
+def decode(joint: Joint, batch: Batch, packed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The most probable states, and the log density of each step's observation in its own."""
+    return jax.device_get(_decode(joint, batch, packed))
+
+
+@compiled
+def _decode(joint: Joint, batch: Batch, packed: Array) -> tuple[Array, Array]:
+    params = joint.unpack(packed)
+    path = paths.viterbi(joint.trellis(params, batch))[0]
+    return path, jnp.take_along_axis(joint.log_emission(params, batch), path[:, None], 1)[:, 0]
+
+
+def decode_scores(joint: Joint, batch: Batch, packed: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """The most probable states, with `scores` (T, K) in place of the emissions' log densities."""
+    return np.asarray(_decode_scores(joint, batch, packed, scores))
+
+
+@compiled
+def _decode_scores(joint: Joint, batch: Batch, packed: Array, scores: Array) -> Array:
+    chain = joint.chain(joint.unpack(packed), batch)
+    return paths.viterbi(Trellis.build(*chain, scores, batch.first, batch.real))[0]
 
 
 def _ascend(

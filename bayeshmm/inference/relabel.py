@@ -11,6 +11,7 @@ from bayeshmm.model.joint import Joint
 from bayeshmm.model.pytree import Array, Values
 
 _CHUNK = 500
+_LOWER_QUARTILE = 0.32  # of |x| for a standard normal x
 
 
 class Key(NamedTuple):
@@ -60,14 +61,21 @@ def alignment(joint: Joint, symmetry: Symmetry, draws: Values, pivot: Values) ->
     origin, unit = target.mean(0), _spread(profile, target)
     profile, centre = (profile - origin) / unit, (target - origin) / unit
     weight, orders = np.ones_like(centre), np.zeros(0, int)
-    for _ in range(4 if len(profile) >= 100 else 1):
+    for turn in range(5 if len(profile) >= 100 else 2 if len(profile) >= 16 else 1):
         before = orders
         chunks = np.array_split(profile, 1 + len(profile) // _CHUNK)
         orders = np.concatenate([symmetry.cheapest(_cost(x, centre, weight)) for x in chunks])
         if np.array_equal(orders, before):
             break
         placed = np.take_along_axis(profile, orders[:, :, None], 1)
-        centre, weight = placed.mean(0), 1 / (placed.var(0) + 1e-4)
+        if turn == 0:
+            # A far state can shrink the gap between two others until noise swaps them. The draws
+            # nearest to the pivot show each state's own spread even then.
+            near = np.quantile(abs(placed[:: 1 + len(placed) // 200] - centre), 0.25, 0)
+            variance = (near / _LOWER_QUARTILE) ** 2
+        else:
+            centre, variance = placed.mean(0), placed.var(0)
+        weight = 1 / (variance + 1e-12)
     return orders
 
 
@@ -90,7 +98,7 @@ def ordering_keys(joint: Joint, params: Values, order_by: str | None) -> dict[st
         value = np.reshape(params[order_by], -1)
         return {order_by: Key(np.resize(value, (size, max(len(value) // size, 1)))[:, 0], 0.0)}
     keys = {}
-    for channel, (mean, sd) in zip(joint.channels, _moments(joint, params), strict=True):
+    for channel, (mean, sd) in zip(joint.channels, state_moments(joint, params), strict=True):
         mean, sd = np.nan_to_num(mean), np.maximum(np.nan_to_num(sd), 1e-300)
         for d, column in enumerate(channel.columns[: mean.shape[1]]):
             keys[f"the mean of {column!r}"] = Key(mean[:, d], sd[:, d])
@@ -116,7 +124,8 @@ def sorting(symmetry: Symmetry, key: np.ndarray) -> np.ndarray:
 
 
 @compiled
-def _moments(joint: Joint, params: Values) -> list[tuple[Array, Array]]:
+def state_moments(joint: Joint, params: Values) -> list[tuple[Array, Array]]:
+    """For each channel, the mean and standard deviation (K, D) of each state."""
     moments = []
     for channel in joint.channels:
         values = channel.by_state(params, joint.num_states)

@@ -11,13 +11,14 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from bayeshmm.inference import gibbs, modes, relabel
+from bayeshmm.inference import gibbs, modes
+from bayeshmm.inference.basins import Weighed, aligned
 from bayeshmm.inference.chains import Chain, Sampler, seed_words
 from bayeshmm.inference.convergence import MAX_R_HAT, Mixing, autocorrelation_time, mixing
 from bayeshmm.inference.gibbs import Gibbs
 from bayeshmm.inference.nuts import Nuts
 from bayeshmm.inference.optimum import Optimum
-from bayeshmm.inference.symmetry import Symmetry, renamed
+from bayeshmm.inference.symmetry import Symmetry
 from bayeshmm.inference.workers import Workers
 from bayeshmm.model import limits
 from bayeshmm.model.batch import Batch
@@ -42,7 +43,8 @@ class Run(NamedTuple):
     packed: np.ndarray
     stats: dict[str, np.ndarray]
     thin: int
-    mixing: Mixing
+    mixing: Mixing | None
+    weighed: Weighed | None = None
 
 
 def compile_ahead(joint: Joint, batch: Batch, sampler: str) -> Future:
@@ -69,7 +71,12 @@ def compile_ahead(joint: Joint, batch: Batch, sampler: str) -> Future:
 
 @dataclass
 class Sampling:
-    """One call of `fit_bayes`."""
+    """One set of chains, which start at the modes above `optima` in turn.
+
+    Attributes:
+        stream: Sets this one's random numbers apart from those of others with the same seed.
+        lengthens: Whether chains run on until they have mixed.
+    """
 
     joint: Joint
     batch: Batch
@@ -80,7 +87,9 @@ class Sampling:
     num_samples: int
     num_warmup: int | None
     seed: int
-    _modes: list[modes.Mode] | None = None
+    known_modes: list[modes.Mode] | None = None
+    stream: tuple[int, ...] = ()
+    lengthens: bool = True
 
     def run(self, sampler: str) -> Run:
         if sampler == "nuts" or gibbs.obstacles(self.joint):
@@ -88,7 +97,7 @@ class Sampling:
             return self._sample_nuts(nuts, *self._warm_nuts(nuts))
         kernel = Gibbs(self.joint, self.batch)
         chains, slowness = self._warm_gibbs(kernel)
-        may_switch = sampler == "auto" and self._has_curvature
+        may_switch = sampler == "auto" and self.has_curvature and self.lengthens
         if may_switch and (run := self._nuts_if_faster(slowness)) is not None:
             return run
         most = self._affordable(1)
@@ -98,20 +107,20 @@ class Sampling:
     @property
     def modes(self) -> list[modes.Mode]:
         """The modes that hold real mass."""
-        if self._modes is None:
+        if self.known_modes is None:
             task = partial(modes.approximate, self.joint, self.batch)
             found = self.workers.map(task, self.optima, "Weighing modes", 3 * self.joint.num_free)
-            self._modes = modes.with_real_mass(self.joint, self.symmetry, found)
-        return self._modes
+            self.known_modes = modes.with_real_mass(self.joint, self.symmetry, found)
+        return self.known_modes
 
     @property
-    def num_modes(self) -> int:
-        return 1 if self._modes is None else len(self._modes)
-
-    @property
-    def _has_curvature(self) -> bool:
+    def has_curvature(self) -> bool:
         """Whether there is room for the matrix that NUTS and the weighing of modes need."""
         return self.joint.num_free <= limits.MAX_FREE
+
+    @property
+    def _starts(self) -> list:
+        return self.known_modes or self.optima
 
     @property
     def _work(self) -> float:
@@ -126,12 +135,14 @@ class Sampling:
 
     def _spread(self, starts: list) -> list:
         """A start and a random stream for each chain."""
-        return [(starts[c % len(starts)], seed_words(self.seed, c)) for c in range(self.num_chains)]
+        streams = [seed_words(self.seed, c, *self.stream) for c in range(self.num_chains)]
+        return [(starts[c % len(starts)], words) for c, words in enumerate(streams)]
 
     def _warm_gibbs(self, kernel: Gibbs) -> tuple[list[Chain], float]:
         """Warm chains, and how many sweeps they take to forget where they were."""
-        starts: list = self.modes if len(self.optima) > 1 and self._has_curvature else self.optima
-        chains = [Chain(words, 0, start.packed) for start, words in self._spread(starts)]
+        # A first sweep scatters a chain, which is no way to stay in one of several modes.
+        first = int(not self.lengthens)
+        chains = [Chain(words, first, start.packed) for start, words in self._spread(self._starts)]
         goal = _GIBBS_WARMUP if self.num_warmup is None else self.num_warmup
         done, slowness = 0, 1.0
         while done < goal:
@@ -190,7 +201,7 @@ class Sampling:
         label = f"Sampling ({'NUTS' if kernel.name == 'nuts' else 'Gibbs'})"
         chains, rows = kernel.run(self.workers, chains, self.num_samples, label, thin)
         run, stalls = self._assess(kernel, rows, thin), 0
-        while self._needs_more(run) and 2 * thin <= most and stalls < 2:
+        while self.lengthens and self._needs_more(run) and 2 * thin <= most and stalls < 2:
             if stop_at_divergence and run.stats["diverging"].any():
                 break
             chains, more = kernel.run(
@@ -203,6 +214,7 @@ class Sampling:
                 rows[..., column] = pairs[..., column].max(2)
             run = self._assess(kernel, rows, thin)
             # Chains that sit in separate modes will not meet, however long they run.
+            assert run.mixing is not None
             stalls += bool(np.nanmax(run.mixing.r_hat) > 1.4)
         return chains, run
 
@@ -210,18 +222,15 @@ class Sampling:
         size = rows.shape[2] - len(kernel.stats)
         stats = {name: rows[..., size + i].copy() for i, name in enumerate(kernel.stats)}
         packed = self._aligned(rows[..., :size])
-        return Run(kernel.name, packed, stats, thin, mixing(packed[..., self.joint.varies]))
+        mixed = mixing(packed[..., self.joint.varies]) if self.lengthens else None
+        return Run(kernel.name, packed, stats, thin, mixed)
 
     def _aligned(self, packed: np.ndarray) -> np.ndarray:
-        draws = self.joint.unpack(self.joint.tidied(packed.reshape(-1, packed.shape[2])))
-        pivot = self.joint.unpack(self.optima[0].packed)
-        orders = relabel.alignment(self.joint, self.symmetry, draws, pivot)
-        # Again, since a family's own labels are matched within each state.
-        aligned = self.joint.tidied(self.joint.pack(renamed(self.joint, draws, orders)))
-        return aligned.reshape(packed.shape)
+        return aligned(self.joint, self.symmetry, packed, self._starts[0].packed)
 
     def _needs_more(self, run: Run) -> bool:
         """Whether more iterations would help. They cannot make up for asking too few draws."""
+        assert run.mixing is not None
         r_hat, bulk, tail = run.mixing
         total = self.num_chains * self.num_samples
         ess = np.minimum(bulk, tail)

@@ -6,33 +6,32 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from numpyro.distributions import constraints
 
 from bayeshmm.data import Table
-from bayeshmm.inference import bound, gibbs, relabel
-from bayeshmm.inference.chains import seed_words
-from bayeshmm.inference.convergence import mixing
+from bayeshmm.inference import bound, direct, relabel
 from bayeshmm.inference.estimators import (
     Labelled,
-    NoEstimateError,
+    bound_to,
+    checked_settings,
     on_suited_device,
     order_states,
+    posterior_modes,
     require_count,
-    start_values,
 )
+from bayeshmm.inference.init import Earlier, read_init
+from bayeshmm.inference.optimum import Optimum
+from bayeshmm.inference.pilot import under_suited_priors
 from bayeshmm.inference.problem import Problem
 from bayeshmm.inference.queries import require_possible
-from bayeshmm.inference.sampling import Run
+from bayeshmm.inference.refusals import NoEstimateError
 from bayeshmm.inference.search import Search
-from bayeshmm.inference.symmetry import Symmetry, state_axes
+from bayeshmm.inference.symmetry import state_axes
 from bayeshmm.inference.workers import Workers
 from bayeshmm.model.averaged import obstacle
 from bayeshmm.model.batch import Batch
-from bayeshmm.model.conjugate import draw_each, joined_noise
+from bayeshmm.model.dither import dithered
 from bayeshmm.model.joint import Joint
-from bayeshmm.model.limits import require_draws, require_runs
-from bayeshmm.model.parameter import checked
-from bayeshmm.model.pytree import Array
+from bayeshmm.model.limits import require_draws
 from bayeshmm.model.specification import Specification
 
 FACTORIZATIONS = ("structured", "mean_field")
@@ -48,12 +47,6 @@ class Approximation(NamedTuple):
     labelled: Labelled
 
 
-def obstacles(joint: Joint) -> list[str]:
-    """The parameters that have no variational update."""
-    stationary = joint.initial.is_stationary and joint.transitions.conjugate is not None
-    return gibbs.obstacles(joint) + ["initial='stationary'"] * stationary
-
-
 @on_suited_device
 def approximate(
     model: Specification,
@@ -62,7 +55,7 @@ def approximate(
     *,
     factorization: str,
     restarts: int | None,
-    init: Mapping[str, Any] | None,
+    init: Mapping[str, Any] | Earlier | None,
     resume: tuple[Joint, tuple] | None,
     max_iter: int,
     tol: float,
@@ -76,32 +69,33 @@ def approximate(
     """
     if factorization not in FACTORIZATIONS:
         raise ValueError(f"factorization must be one of {FACTORIZATIONS}, got {factorization!r}.")
-    seed_words(seed)
-    restarts = None if restarts is None else require_count("restarts", restarts)
-    limits = (
-        require_count("max_iter", max_iter, 0),
-        checked("tol", tol, (), constraints.nonnegative),
-    )
-    joint = model.bind(table)
-    batch = joint.read(table)
+    restarts, max_iter, tol = checked_settings(restarts, max_iter, tol, seed)
+    joint, batch, symmetry = bound_to(model, table)
+    batch = dithered(joint, batch)
     # In a mixture the two are the same.
     mean_field = factorization == "mean_field" and not joint.transitions.is_independent
     _require_suitable(joint, batch, mean_field)
-    require_runs("restarts", restarts or 1)
     require_draws(1, require_count("num_samples", num_samples), len(joint.varies))
 
-    start = None if init is None else start_values(joint, init)
-    symmetry, problem = Symmetry.of(joint, batch), Problem.of(joint, batch, "start")
-    vectors, optima = [], []
+    start = read_init(joint, table, init)
+    is_lone = start is not None and start.is_whole and (restarts or 1) == 1
+    if is_lone:
+        # This climb only settles the priors, so a rough one will do.
+        search = Search(Problem.of(joint, batch, "start"), symmetry, workers, 50, 10.0, seed)
+        joint = under_suited_priors(model, joint, "start", search, 1, start)[0]
+        optima: list[Optimum] = []
+    else:
+        joint, optima = posterior_modes(
+            model, joint, batch, symmetry, workers, seed, restarts, start
+        )
+    problem, starts = Problem.of(joint, batch, "start"), [optimum.packed for optimum in optima]
+    vectors = []
     if resume is not None and _have_same_priors(joint, resume[0]):
-        vectors = [bound.as_vector(resume[1])]
-    elif start is not None:
-        optima = Search(problem, symmetry, workers, 0, 0, seed).run(1, start)
-    if start is None or (restarts or 1) > 1:
-        fresh = restarts and restarts - (start is not None)
-        optima += Search(problem, symmetry, workers, 300, 1e-3, seed).run(fresh, None, margin=12)
-    vectors += [bound.given_states_at(joint, batch, optimum.packed).ahead for optimum in optima]
-    task = partial(bound.climb, joint, batch, mean_field, limits[0], float(limits[1]))
+        vectors.append(bound.as_vector(resume[1]))
+    elif start is not None and start.is_whole:
+        starts.append(problem.inside(joint.pack(joint.start | start.values)))
+    vectors += [bound.given_states_at(joint, batch, packed).ahead for packed in starts]
+    task = partial(bound.climb, joint, batch, mean_field, max_iter, tol)
     climbs = workers.map(task, vectors, "Raising the bound", 50)
     if not any(climbed.end.elbo > -np.inf for climbed in climbs):
         require_possible(joint, batch, table, joint.pack(joint.start))
@@ -109,70 +103,28 @@ def approximate(
     end, trace, converged = max(climbs, key=lambda climbed: climbed.end.elbo)
 
     factors = bound.as_factors(joint, end.vector)
-    packed = draw(joint, factors, num_samples, seed)
+    packed = direct.draw(joint, factors, num_samples, seed)
     order, labelled = np.arange(joint.num_states), Labelled(end.occupancy)
-    if start is None:
+    if start is None or not start.has_labels:
         order, labelled = order_states(model, joint, symmetry, packed, end.occupancy)
-    elif start and (restarts or 1) > 1:
-        order = relabel.matching(joint, symmetry, joint.unpack(joint.average(packed)), start)
+    elif not is_lone:
+        order = start.order(problem, symmetry, joint.average(packed))
         labelled = Labelled(end.occupancy[order])
     ordered = in_order(joint, factors, order), relabel.in_order(joint, packed, order)
     return joint, Approximation(*ordered, trace, converged, labelled)
 
 
-def sample_exactly(
-    model: Specification,
-    table: Table,
-    workers: Workers,
-    *,
-    sampler: str,
-    num_chains: int,
-    num_samples: int,
-    num_warmup: int | None,
-    seed: int,
-) -> tuple[Joint, Run, Labelled, int]:
-    """`estimators.sample` where the data leave nothing hidden, so that q is the posterior."""
-    sizes = require_count("num_chains", num_chains), require_count("num_samples", num_samples)
-    require_count("num_warmup", num_warmup or 0, 0)
-    joint = model.bind(table)
-    batch, start = joint.read(table), joint.pack(joint.start)
-    require_draws(*sizes, len(joint.varies))
-    point = bound.given_states_at(joint, batch, start)
-    if point.elbo == -np.inf:
-        require_possible(joint, batch, table, start)
-    packed = draw(joint, bound.as_factors(joint, point.ahead), sizes[0] * sizes[1], seed)
-    packed = packed.reshape(*sizes, -1)
-    run = Run("exact", packed, {}, 1, mixing(packed[..., joint.varies]))
-    return joint, run, Labelled(point.occupancy), 1
-
-
-def draw(joint: Joint, factors: tuple, count: int, seed: int) -> np.ndarray:
-    """Independent draws (count, packed). NumPy's gammas are far faster than JAX's on a CPU."""
-    rng, (shapes, normals) = np.random.default_rng(seed_words(seed)), _noise(factors)
-    shapes, size = np.asarray(shapes), (count, len(shapes))
-    # A gamma of small shape underflows, so it is built from one of that shape plus 1.
-    small = shapes < 1
-    log_gamma = np.log(rng.standard_gamma(shapes + small, size))
-    log_gamma[:, small] -= rng.standard_exponential((count, small.sum())) / shapes[small]
-    packed = _draws(joint, factors, log_gamma, rng.standard_normal((count, len(normals))))
-    return joint.tidied(np.asarray(packed))
-
-
 def in_order(joint: Joint, factors: tuple, order: np.ndarray) -> tuple:
     """The factors with their states in `order`."""
-    moved = {}
-    for part, q in zip(joint.parts, factors, strict=True):
-        arrays = {} if q is None else part.prefixed(q.constants())
-        for parameter in part.parameters:
-            for array in arrays.get(parameter.name, []):
-                moved[id(array)] = array[np.ix_(*[order] * len(state_axes(parameter)))]
-    return jax.tree.map(lambda array: moved.get(id(array), array), factors)
+    axes = {p.name: len(state_axes(p)) for p in joint.parameters}
+    pairs = zip(joint.parts, factors, strict=True)
+    return tuple(q and q.in_order(order, part.own(axes)) for part, q in pairs)
 
 
 def _require_suitable(joint: Joint, batch: Batch, mean_field: bool) -> None:
     if not joint.num_free:
         raise ValueError("Every parameter is fixed, so there is nothing to approximate.")
-    if names := obstacles(joint):
+    if names := direct.obstacles(joint):
         raise NoEstimateError(
             f"fit_vi needs conjugate priors, and there is none here for {', '.join(names)}. "
             "Use fit_bayes, which takes any model."
@@ -192,22 +144,3 @@ def _have_same_priors(joint: Joint, other: Joint) -> bool:
     both: Any = [jax.tree.flatten(bound.priors_of(x)) for x in (joint, other)]
     (ours, layout), (theirs, same) = both
     return layout == same and all(map(np.array_equal, ours, theirs))
-
-
-@jax.jit
-def _noise(factors: tuple) -> tuple[Array, Array]:
-    shapes, size = joined_noise([q for q in factors if q is not None])
-    return shapes, np.zeros(size)
-
-
-@jax.jit
-def _draws(joint: Joint, factors: tuple, log_gamma: Array, normal: Array) -> Array:
-    parts = [part for part in joint.parts if part.conjugate is not None]
-
-    def one(log_gamma: Array, normal: Array) -> Array:
-        params, drawn = joint.start, draw_each([q for q in factors if q], log_gamma, normal)
-        for part, values in zip(parts, drawn, strict=True):
-            params |= part.prefixed(values)
-        return joint.pack(joint.complete(params))
-
-    return jax.vmap(one)(log_gamma, normal)

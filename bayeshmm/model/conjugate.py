@@ -72,6 +72,15 @@ class Conjugate(ABC):
     def constants(self) -> dict[str, list[Array]]:
         """For each parameter, its hyperparameters, each with that parameter's leading axes."""
 
+    def in_order(self, order: np.ndarray, state_axes: dict[str, int]) -> Self:
+        """With its states in `order`, given the number of axes of states of each parameter."""
+        moved = {
+            id(array): array[np.ix_(*[order] * state_axes[name])]
+            for name, arrays in self.constants().items()
+            for array in arrays
+        }
+        return jax.tree.map(lambda array: moved.get(id(array), array), self)
+
 
 def joined_noise(posteriors: list[Conjugate]) -> tuple[Array, tuple[int, ...]]:
     """The `noise` of each, flat and end to end."""

@@ -12,6 +12,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax.scipy import special
 
+from bayeshmm.model.blend import Blend
 from bayeshmm.model.conjugate import TINY, Beta, Conjugate, Dirichlet, Gamma
 from bayeshmm.model.emissions.gaussian import MeanAndVariance
 from bayeshmm.model.emissions.wishart import MeanAndCovariance, whitening
@@ -221,6 +222,26 @@ def _(q: MeanAndCovariance, prior: MeanAndCovariance) -> Array:
         total += (q.df * ratio + prior.df * (log_determinant - whitening(prior.scale)[1])).sum() / 2
         total += _gamma_divergence(_halves(q), 1.0, _halves(prior), 1.0)
     return total
+
+
+# A blend. Each state's factor is taken to be its likeliest option alone, which is still a bound.
+
+
+@effective.register
+def _(q: Blend) -> Values:
+    return effective(q.chosen())
+
+
+@correction.register
+def _(q: Blend, statistics: Any) -> Array:
+    return correction(q.chosen(), statistics)
+
+
+@divergence.register
+def _(q: Blend, prior: Blend) -> Array:
+    choice = jnp.argmax(q.log_weights, 0)
+    log_chance = jnp.take_along_axis(prior.log_weights, choice[None], 0).sum()
+    return divergence(q.chosen(), prior.chosen(choice)) - log_chance
 
 
 @divergence.register

@@ -50,6 +50,10 @@ class Product(Conjugate):
     def constants(self) -> dict[str, list[Array]]:
         return _merged(factor.constants() for factor in self._each)
 
+    def in_order(self, order: Array, state_axes: dict[str, int]) -> Self:
+        factors = {key: f.in_order(order, state_axes) for key, f in self.factors.items()}
+        return replace(self, factors=factors)
+
     def __str__(self) -> str:
         return " and ".join(map(str, self._each))
 

@@ -9,12 +9,14 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from bayeshmm.inference.basins import Weighed
 from bayeshmm.inference.convergence import MAX_R_HAT, MIN_ESS, Mixing
 from bayeshmm.inference.estimators import Labelled
 from bayeshmm.inference.nuts import MAX_TREE_DEPTH
 
 # A state that holds fewer steps than this has nothing to learn its moves from.
 _EMPTY = 1.5
+_SLIGHT_MASS, _ROUGH_MASS = 0.01, 0.03
 _QUIET = ContextVar("quiet", default=False)
 
 
@@ -88,30 +90,41 @@ def mixing_facts(names: pd.Index, mixing: Mixing) -> list[str]:
     ]
 
 
-def mixing_problems(
-    names: pd.Index, draws: np.ndarray, mixing: Mixing, stats: dict[str, np.ndarray], num_modes: int
-) -> list[str]:
-    """What is wrong with draws (chain, draw, entry)."""
+def show_masses(weighed: Weighed) -> str:
+    return ", ".join(f"{mass:.1%}" for mass in weighed.mass)
+
+
+def mode_problems(weighed: Weighed) -> list[str]:
+    """That there are several modes, unless all but one are faint, and any doubt of their masses."""
+    is_rough = weighed.error.max() > _ROUGH_MASS
+    if weighed.mass[0] > 1 - _SLIGHT_MASS and not is_rough:
+        return []
+    problems = [
+        f"The posterior is multimodal: it has modes of mass {show_masses(weighed)}, which are not "
+        "one fit under other labels. The draws follow those masses, and params and decode() use "
+        "the heaviest. See .modes and .mode(i). More or fewer states often leave one mode."
+    ]
+    if is_rough:
+        problems.append(
+            f"The masses of the modes have a standard error of {weighed.error.max():.2f}, so "
+            "summaries over all of them are rough. Look at each by itself."
+        )
+    return problems
+
+
+def mixing_problems(names: pd.Index, mixing: Mixing, stats: dict[str, np.ndarray]) -> list[str]:
+    """What is wrong with the chains."""
     if np.isnan(mixing.r_hat).all():
         return ["There are too few draws to check convergence. Raise num_samples."]
     problems = []
     worst = int(np.nanargmax(mixing.r_hat))
-    r_hat = f"R-hat is {mixing.r_hat[worst]:.3f} for {names[worst]}"
-    is_split = mixing.r_hat[worst] > MAX_R_HAT and (num_modes > 1 or _apart(draws[..., worst]))
-    if is_split:
+    if mixing.r_hat[worst] > MAX_R_HAT:
         problems.append(
-            f"The posterior is multimodal: chains stay in different modes ({r_hat}), and these "
-            "are not the same fit under other labels. The draws are not weighted by each mode's "
-            "mass, so look at each chain by itself. Another number of states, or priors that say "
-            "which mode you mean, may resolve it."
-        )
-    elif mixing.r_hat[worst] > MAX_R_HAT:
-        problems.append(
-            f"The chains disagree: {r_hat}, above {MAX_R_HAT}. Raise num_samples, or use fewer "
-            "states if some look alike."
+            f"The chains disagree: R-hat is {mixing.r_hat[worst]:.3f} for {names[worst]}, above "
+            f"{MAX_R_HAT}. Raise num_samples, or use fewer states if some look alike."
         )
     ess = np.fmin(mixing.ess_bulk, mixing.ess_tail)
-    if np.nanmin(ess) < MIN_ESS and not is_split:
+    if np.nanmin(ess) < MIN_ESS:
         problems.append(
             f"The effective sample size (ESS) is {np.nanmin(ess):.0f} for "
             f"{names[np.nanargmin(ess)]}, below {MIN_ESS}, so means and intervals are imprecise. "
@@ -128,9 +141,3 @@ def mixing_problems(
             "NUTS often hit its largest tree depth: some parameters are barely identified."
         )
     return problems
-
-
-def _apart(draws: np.ndarray) -> bool:
-    """Whether the middle 80% of one chain lies wholly above that of another."""
-    low, high = np.quantile(draws, [0.1, 0.9], axis=1)
-    return bool(low.max() > high.min())

@@ -189,6 +189,9 @@ class JointCategorical(Categorical):
     def sample(self, key: Array, values: Values, observed: Observed) -> Array:
         return jnp.asarray(self._cells)[super().sample(key, values, observed)]
 
+    def hides_more(self, observed: Observed) -> bool:
+        return "cell" not in observed
+
     def statistics(self, values: Values, observed: Observed, states: States) -> Array:
         whole = {"y": observed.get("cell"), "seen": observed["seen"].any(-1)}
         if "cell" in observed:

@@ -30,6 +30,7 @@ class VonMises(Family):
 
     parameters: ClassVar = {"loc": angle, "concentration": constraints.nonnegative}
     support = constraints.circular
+    sizes = ("concentration",)
 
     def default_priors(self, y: np.ndarray) -> dict[str, dist.Distribution]:
         within = min(scale_of(unwrapped(y) - circular_mean(y)).within, 1) if np.ptp(y) else 1

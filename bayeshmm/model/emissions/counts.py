@@ -26,6 +26,7 @@ class NegativeBinomial(Family):
     """Overdispersed counts with a `mean`, and variance mean + mean ** 2 / `concentration`."""
 
     parameters: ClassVar = {"mean": constraints.positive, "concentration": constraints.positive}
+    sizes = ("mean", "concentration")
     support = constraints.nonnegative_integer
 
     def default_priors(self, y: np.ndarray) -> dict[str, dist.Distribution]:

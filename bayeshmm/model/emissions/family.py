@@ -53,6 +53,8 @@ class Family:
     support: ClassVar[constraints.Constraint] = constraints.real
     # The parameter in the data's units that makes the likelihood unbounded as it goes to zero.
     spread: ClassVar[str | None] = "scale"
+    # Positive parameters and covariances whose default priors widen if a state lies in their tail.
+    sizes: ClassVar[tuple[str, ...]] = ()
     # Whether the family takes several columns without being keyed by a tuple of them.
     multivariate: ClassVar[bool] = False
     # Settings that hold names, of which compiled code uses at most the number. A subclass might use
@@ -183,6 +185,10 @@ class Family:
     def statistics(self, values: Values, observed: Observed, states: States) -> Any:
         """The sufficient statistics for that prior's `update`."""
         raise NotImplementedError
+
+    def hides_more(self, observed: Observed) -> bool:
+        """Whether `statistics` must infer more than the states, such as a mixture's component."""
+        return False
 
     def features(self, observed: Observed) -> np.ndarray:
         """Numbers (T, F) that are alike within a state, NaN where unseen, for start values."""

@@ -99,12 +99,21 @@ class MeanAndVariance(Conjugate):
         return log_gamma, normal
 
     def log_density(self, values: Values) -> Array:
-        variance, total = values["scale"] ** 2, 0.0
+        return self.log_terms(values).sum()
+
+    def log_terms(self, values: Values) -> Array:
+        """`log_density` for each variance."""
+        variance, squares = values["scale"] ** 2, 0.0
         if self.loc is not None:
-            total -= (self.count * (values["loc"] - self.loc) ** 2 / (2 * variance)).sum()
-        if self.shape is not None:
-            total -= ((self.shape + self._power) * jnp.log(variance) + self.scale / variance).sum()
-        return total
+            squares = pooled(self.count * (values["loc"] - self.loc) ** 2 / 2, variance)
+        if self.shape is None:
+            return -squares / variance
+        return -(self.shape + self._power) * jnp.log(variance) - (self.scale + squares) / variance
+
+    def log_height(self, at_peak: Array) -> Array:
+        """The log of the peak or the integral of exp(`log_terms`), less what `shape` alone sets."""
+        height = -(self.shape + at_peak * self._power) * jnp.log(self.scale)
+        return height if self.count is None else height - (1 - at_peak) * jnp.log(self.count) / 2
 
     def log_jacobian(self, values: Values) -> Array:
         return 0.0 if self.shape is None else jnp.log(values["scale"]).sum()
@@ -167,6 +176,7 @@ class Gaussian(Family):
     """
 
     parameters: ClassVar = {"loc": constraints.real, "scale": constraints.positive}
+    sizes = ("scale",)
     multivariate = True
 
     def __init__(self, loc: Any = None, scale: Any = None, prior: NormalInverseGamma | None = None):

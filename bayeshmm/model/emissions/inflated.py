@@ -51,6 +51,10 @@ class ZeroInflated(Family):
         counts = self.family.support.is_discrete
         return constraints.nonnegative_integer if counts else constraints.nonnegative
 
+    @property
+    def sizes(self) -> tuple[str, ...]:  # type: ignore[override]
+        return self.family.sizes
+
     def resolve(self, table: Table | None, columns: Columns, values: Values) -> Self:
         require_one_column(self, columns)
         family = self._with_arguments.resolve(table, columns, _rest(values))
@@ -119,6 +123,9 @@ class ZeroInflated(Family):
         if slots["gate"].fixed is None:
             factors["gate"] = beta_for(slots["gate"], "gate")
         return None if None in factors.values() else Product(factors)
+
+    def hides_more(self, observed: Observed) -> bool:
+        return self.support.is_discrete
 
     def statistics(self, values: Values, observed: Observed, states: States) -> dict[str, Any]:
         seen, zero, inner = observed["seen"], observed["y"] == 0, observed["inner"]

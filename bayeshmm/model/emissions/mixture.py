@@ -42,6 +42,7 @@ class GaussianMixture(Family):
         "scale": constraints.positive,
         "probs": constraints.simplex,
     }
+    sizes = ("scale",)
     multivariate = True
 
     def __init__(
@@ -123,6 +124,9 @@ class GaussianMixture(Family):
             is_conjugate = isinstance(slot.prior, dist.Dirichlet | None)
             factors["probs"] = dirichlet_for(slot, "probs") if is_conjugate else None
         return None if None in factors.values() else Product(factors)
+
+    def hides_more(self, observed: Observed) -> bool:
+        return True
 
     def statistics(self, values: Values, observed: Observed, states: States) -> dict[str, Any]:
         along = {name: states.of(value) for name, value in values.items()}

@@ -15,7 +15,12 @@ from bayeshmm.model.batch import Lookup
 from bayeshmm.model.conjugate import Conjugate
 from bayeshmm.model.emissions.family import Columns, Family, Observed, scales_of
 from bayeshmm.model.emissions.gaussian import SHAPE, WIDTH
-from bayeshmm.model.emissions.wishart import MeanAndCovariance, NormalInverseWishart, whitening
+from bayeshmm.model.emissions.wishart import (
+    DefaultWishart,
+    MeanAndCovariance,
+    NormalInverseWishart,
+    whitening,
+)
 from bayeshmm.model.parameter import Axes, Slot, checked
 from bayeshmm.model.pytree import Array, Values
 from bayeshmm.model.states import Drawn, States
@@ -33,6 +38,7 @@ class MultivariateGaussian(Family):
         "loc": constraints.real,
         "covariance_matrix": constraints.positive_definite,
     }
+    sizes = ("covariance_matrix",)
     multivariate = True
 
     def __init__(
@@ -86,7 +92,7 @@ class MultivariateGaussian(Family):
             fixed = covariance.fixed
             variance = within**2 if fixed is None else np.diagonal(fixed, 0, -2, -1)
             count = (variance / (WIDTH * spread) ** 2).min(-1)
-            prior = NormalInverseWishart(centre, count, *default_wishart(within))
+            prior = DefaultWishart(centre, count, *default_wishart(within))
 
         if loc.fixed is None:
             count = checked("The prior's count", prior.count, loc.axes[:1], constraints.positive)
@@ -99,6 +105,9 @@ class MultivariateGaussian(Family):
         deviation, unseen = completed(deviation, values["covariance_matrix"], observed, states)
         n, first = states.total((1.0 * observed["seen"].any(-1)[:, None], deviation))
         return n, n[:, None, None], first[:, None], states.products(deviation, deviation) + unseen
+
+    def hides_more(self, observed: Observed) -> bool:
+        return "patterns" in observed
 
     def relative_spread(self, values: Values, observed: Observed) -> np.ndarray | None:
         if "covariance_matrix" not in values:

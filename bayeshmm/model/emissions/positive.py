@@ -45,6 +45,7 @@ class Gamma(PositiveFamily):
     """Positive numbers with a `mean` and a standard deviation `sd`."""
 
     parameters: ClassVar = {"mean": constraints.positive, "sd": constraints.positive}
+    sizes = ("mean", "sd")
 
     def default_priors(self, y: np.ndarray) -> dict[str, dist.Distribution]:
         _, spread, within = scale_of(y)
@@ -77,6 +78,7 @@ class Weibull(PositiveFamily):
     """Positive numbers with P(Y > y) = exp(-(y / `scale`) ** `concentration`)."""
 
     parameters: ClassVar = {"scale": constraints.positive, "concentration": constraints.positive}
+    sizes = ("scale", "concentration")
 
     def default_priors(self, y: np.ndarray) -> dict[str, dist.Distribution]:
         # The sd of log y is 1.28 / concentration. Climbs begin at the prior's mean, which must be

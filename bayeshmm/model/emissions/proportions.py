@@ -23,6 +23,7 @@ class Beta(Family):
         "concentration1": constraints.positive,
         "concentration0": constraints.positive,
     }
+    sizes = ("concentration1", "concentration0")
     support = constraints.open_interval(0.0, 1.0)
 
     def default_priors(self, y: np.ndarray) -> dict[str, dist.Distribution]:
@@ -62,11 +63,9 @@ class Beta(Family):
         if not self.parameters.keys() <= values.keys():
             return None
         spread = np.sqrt(1 / values["concentration1"] + 1 / values["concentration0"])
-        # The log gammas cancel to noise, which stops a climb a thousand times short of the usual
-        # mark of a collapse.
-        return (
-            1e-3 * spread / np.minimum(scales_of(observed | {"y": logit(observed["y"])}).within, 1)
-        )
+        # The log gammas cancel to noise, which stops a climb short of the usual mark of a collapse.
+        within = scales_of(observed | {"y": logit(observed["y"])}).within
+        return 0.03 * spread / np.minimum(within, 1)
 
     def advice(self, value: float) -> str:
         if value == 0:

@@ -22,6 +22,7 @@ class RateFamily(Family):
     """A density proportional to rate ** events * exp(-rate * exposure)."""
 
     parameters: ClassVar = {"rate": constraints.positive}
+    sizes = ("rate",)
 
     def events_and_exposure(self, y: Array) -> tuple[Array, Array]:
         raise NotImplementedError

@@ -23,6 +23,7 @@ class StudentT(Family):
         "loc": constraints.real,
         "scale": constraints.positive,
     }
+    sizes = ("scale",)
 
     def default_priors(self, y: np.ndarray) -> dict[str, dist.Distribution]:
         centre, spread, within = scale_of(y)

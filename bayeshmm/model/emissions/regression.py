@@ -57,6 +57,8 @@ class Regression(Family):
     -1.4189
     """
 
+    sizes = ("scale",)
+
     def __init__(
         self,
         covariates: Any = (),
@@ -215,6 +217,9 @@ class Regression(Family):
             return parameters
         own = basis, self._sizes(observed).width, self.width > 1
         return [replace(coef, space=Coefficients(coef.start, coef.space.unit, *own)), *others]
+
+    def hides_more(self, observed: Observed) -> bool:
+        return self._kind.family.hides_more(observed)
 
     def statistics(self, values: Values, observed: Observed, states: States) -> tuple[Array, ...]:
         used = _rows(observed["seen"])[:, None]

@@ -10,7 +10,7 @@ from bayeshmm.model.basis import Basis
 from bayeshmm.model.emissions.gaussian import WIDTH, NormalInverseGamma, scale_prior
 from bayeshmm.model.emissions.multivariate import default_wishart
 from bayeshmm.model.emissions.scaling import scale_of
-from bayeshmm.model.emissions.wishart import NormalInverseWishart
+from bayeshmm.model.emissions.wishart import DefaultWishart, NormalInverseWishart
 from bayeshmm.model.parameter import Slot, checked
 
 _WINDOWS = 100
@@ -51,7 +51,7 @@ class Sizes(NamedTuple):
             variance = np.diagonal(scale.fixed, 0, -2, -1) if is_matrix else scale.fixed[..., None]
             variance = variance if is_matrix else variance**2
         count = (variance / self.width**2).min(-1)[..., None, None] * np.eye(len(self.loc))
-        return NormalInverseWishart(self.loc.reshape(shape), count, *default_wishart(self.within))
+        return DefaultWishart(self.loc.reshape(shape), count, *default_wishart(self.within))
 
     def separate(self, basis: Basis, shape: tuple[int, ...]) -> dict[str, dist.Distribution]:
         """Independent priors of about the same widths."""

@@ -33,6 +33,10 @@ class NormalInverseWishart:
     scale_matrix: Any
 
 
+class DefaultWishart(NormalInverseWishart):
+    """One that was scaled to the data, and not stated by the user."""
+
+
 @pytree
 class MeanAndCovariance(Conjugate):
     """The prior over whichever of a mean, of P terms by D columns, and a covariance are free.
@@ -44,6 +48,8 @@ class MeanAndCovariance(Conjugate):
         names: Those of the mean and of the covariance.
         shape: The mean's reported shape after its states, which may leave out P or D.
         is_sd: Whether there is one column, whose spread is reported as a standard deviation.
+        is_default: Whether MAP is to weigh it as the prior of one mean and one variance. The mode
+            of the density itself shrinks a covariance by about n / (n + 2 D + P).
     """
 
     loc: Array
@@ -55,6 +61,7 @@ class MeanAndCovariance(Conjugate):
     names: tuple[str, str] = static()
     shape: tuple[int, ...] = static()
     is_sd: bool = static()
+    is_default: Array = False
 
     @classmethod
     def of(
@@ -77,14 +84,15 @@ class MeanAndCovariance(Conjugate):
             scale = read("scale_matrix", matrices, constraints.positive_definite)
         else:
             covariance = spread.fixed[..., None, None] ** 2 if is_sd else spread.fixed
-        return cls(loc, count, df, scale, covariance, basis, names, mean.shape[1:], is_sd)
+        about = names, mean.shape[1:], is_sd, np.array(isinstance(prior, DefaultWishart))
+        return cls(loc, count, df, scale, covariance, basis, *about)
 
     def update(self, statistics: tuple[Array, Array, Array, Array], values: Values) -> Self:
         # Sums of the products of terms and of residuals from `values`, so no digits cancel.
         n, terms, cross, residuals = statistics
         posterior = self
         if self.count is not None:
-            current = self._mean(values)
+            current = self.mean_in(values)
             offset, count = self.loc - current, self.count + terms
             pull = self.count @ offset + cross
             shift = _solve(count, pull)
@@ -99,7 +107,7 @@ class MeanAndCovariance(Conjugate):
         if self.df is None:
             return self._reported(self.loc, None)
         power = (self.df + self._power)[..., None, None]
-        covariance = jnp.where(power > 1e-9, self.scale / power, self._covariance(values))
+        covariance = jnp.where(power > 1e-9, self.scale / power, self.covariance_in(values))
         return self._reported(self.loc, covariance)
 
     def noise(self) -> tuple[Array, tuple[int, ...]]:
@@ -124,18 +132,33 @@ class MeanAndCovariance(Conjugate):
         return self._reported(mean, covariance)
 
     def log_density(self, values: Values) -> Array:
-        whiten, log_determinant = whitening(self._covariance(values))
-        precision, total = whiten.mT @ whiten, 0.0
+        return self.log_terms(values).sum()
+
+    def log_terms(self, values: Values) -> Array:
+        """`log_density` for each covariance."""
+        whiten, log_determinant = whitening(self.covariance_in(values))
+        precision, squares = whiten.mT @ whiten, 0.0
         if self.loc is not None:
-            offset = self._mean(values) - self.loc
-            total -= (precision * (offset.mT @ self.count @ offset)).sum() / 2
-        if self.df is not None:
-            total -= ((self.df + self._power) * log_determinant).sum() / 2
-            total -= (precision * self.scale).sum() / 2
-        return total
+            offset = self.mean_in(values) - self.loc
+            squares = pooled(offset.mT @ self.count @ offset, precision)
+        if self.df is None:
+            return -(precision * squares).sum((-2, -1)) / 2
+        trace = (precision * (squares + self.scale)).sum((-2, -1))
+        return -((self.df + self._power) * log_determinant + trace) / 2
+
+    def log_height(self, at_peak: Array) -> Array:
+        """The log of the peak or the integral of exp(`log_terms`), less what `df` alone sets."""
+        power = self.df + at_peak * self._power
+        height = -power / 2 * whitening(self.scale)[1]
+        if self.count is None:
+            return height
+        return height - (1 - at_peak) * self.scale.shape[-1] / 2 * whitening(self.count)[1]
 
     def log_jacobian(self, values: Values) -> Array:
-        return jnp.log(values[self.names[1]]).sum() if self.is_sd and self.df is not None else 0.0
+        if self.df is None:
+            return 0.0
+        log_determinant = whitening(self.covariance_in(values))[1].sum()
+        return (self.is_sd - self._spared) / 2 * log_determinant
 
     def declare(self, site: Site, values: Values) -> Values:
         mean, spread = self.names
@@ -147,7 +170,7 @@ class MeanAndCovariance(Conjugate):
                 prior = dist.InverseWishart(self.df, scale_matrix=self.scale)
             drawn[spread] = site(spread, prior.to_event())
         if self.count is not None:
-            columns = _root(self._covariance(drawn) if drawn else self.covariance)
+            columns = _root(self.covariance_in(drawn) if drawn else self.covariance)
             prior = self.basis.normal(self.loc, whitening(self.count)[0].mT, columns, self.shape)
             drawn[mean] = site(mean, prior.to_event())
         return drawn
@@ -194,12 +217,18 @@ class MeanAndCovariance(Conjugate):
         """Twice the power of 1 / determinant in the density, less `df`."""
         assert self.scale is not None and self.df is not None
         rows = 0 if self.loc is None else self.loc.shape[0] * self.loc.shape[1] / self.df.size
-        return self.scale.shape[-1] + 1 + rows
+        return self.scale.shape[-1] + 1 + rows - self._spared
 
-    def _mean(self, values: Values) -> Array:
+    @property
+    def _spared(self) -> Array:
+        """What MAP leaves out of that power under a default prior."""
+        terms = 1 if self.loc is None else self.loc.shape[1]
+        return self.is_default * (2.0 * self.scale.shape[-1] + terms - 3)
+
+    def mean_in(self, values: Values) -> Array:
         return self.basis.matrix @ values[self.names[0]].reshape(self.loc.shape)
 
-    def _covariance(self, values: Values) -> Array:
+    def covariance_in(self, values: Values) -> Array:
         spread = values[self.names[1]]
         return spread[..., None, None] ** 2 if self.is_sd else spread
 

@@ -9,12 +9,14 @@ from typing import Any
 from numpyro.distributions import Distribution, constraints, transforms
 
 from bayeshmm import model
+from bayeshmm.inference.basins import Weighed
 from bayeshmm.inference.estimators import Labelled
 from bayeshmm.model.conjugate import Conjugate
 from bayeshmm.model.emissions.family import Family
 from bayeshmm.model.parameter import Parameter
 from bayeshmm.model.part import Part
 from bayeshmm.model.spaces import Space
+from bayeshmm.model.spanning import Spanning
 from bayeshmm.model.specification import Specification
 from bayeshmm.model.states import States
 from bayeshmm.results.base import Fitted
@@ -37,7 +39,7 @@ def allowed(families: Iterable[type] = ()) -> dict[Name, type]:
     modules = pkgutil.walk_packages(model.__path__, f"{model.__name__}.")
     defined = [x for module in modules for x in vars(import_module(module.name)).values()]
     records = [x for x in defined if isinstance(x, type) and is_record(x)]
-    own = [x for x in records if not issubclass(x, _BOUND)] + [Labelled]
+    own = [x for x in records if not issubclass(x, _BOUND)] + [Labelled, Weighed]
     own += [kind for base in (Specification, Family, Fitted) for kind in _subclasses(base)]
     classes = {
         ("conjugate" if issubclass(kind, Conjugate) else "bayeshmm", kind.__name__): kind
@@ -54,6 +56,7 @@ def allowed(families: Iterable[type] = ()) -> dict[Name, type]:
     for kind in _subclasses(Distribution):
         if kind.__module__.startswith("bayeshmm.") and ("distribution", kind.__name__) in classes:
             classes["distribution", kind.__name__] = kind
+    classes["distribution", "Spanning"] = Spanning
     return classes | {(USER, kind.__name__): kind for kind in families}
 
 

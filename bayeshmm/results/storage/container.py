@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 FORMAT = "bayeshmm"
-VERSION = 2
+VERSION = 3
 
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 # HDF5 can crash or hang on damaged bytes, so the checksum lies outside it, in a last line that
