@@ -207,7 +207,7 @@ def test_two_real_modes_are_reported():
     half = np.random.default_rng(0).normal(np.repeat([-5.0, 0], [100, 50]), 0.3)
     with pytest.warns(bh.FitWarning, match="multimodal"):
         posterior = TWO.fit_bayes(np.concatenate([half, -half[::-1]]))
-    assert posterior.summary()["r_hat"].max() > 1.2
+    assert_allclose(posterior.modes["mass"], 0.5, atol=0.03)
 
 
 @pytest.mark.parametrize("origin, unit", [(0, 1e-3), (1e9, 1), (0, 1e12)])
