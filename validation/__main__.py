@@ -12,12 +12,13 @@ def main() -> None:
     commands = parser.add_subparsers(dest="command", required=True)
     calibrate = commands.add_parser("calibrate", help="simulation-based calibration")
     calibrate.add_argument("cases", nargs="*", help=f"some of {', '.join(CASES)}; by default all")
-    commands.add_parser("defaults", help="how often the default settings work")
+    study = commands.add_parser("defaults", help="how often the default settings work")
+    study.add_argument("--seed", type=int, default=2027, help="another draws other problems")
     arguments = parser.parse_args()
     if arguments.command == "defaults":
         from validation import defaults
 
-        defaults.main()
+        defaults.main(arguments.seed)
     elif unknown := [name for name in arguments.cases if name not in CASES]:
         calibrate.error(f"no such case: {', '.join(unknown)}. Choose from {', '.join(CASES)}")
     elif not calibration.main(arguments.cases or list(CASES)):
