@@ -41,7 +41,7 @@ from bayeshmm.results.fit import Fit
 from bayeshmm.results.posterior import Posterior
 from bayeshmm.selection import select_states
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 __all__ = [
     "HMM",

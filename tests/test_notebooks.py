@@ -48,7 +48,8 @@ def ml_map_bayes(truth, comparison, curve, one_switch, surprise, **_):
 
 def diagnostics(two, three, **_):
     assert "multimodal" in two.problems[0]
-    assert np.ptp(two.draws["loc"].mean("draw").values, axis=0).min() > 1
+    assert two.summary()["r_hat"].max() < 1.01
+    assert np.ptp(two.modes[["loc[0]", "loc[1]"]].to_numpy(), axis=0).min() > 1
     assert three.diagnostics().ok
     np.testing.assert_allclose(three.params["loc"], [-4, 0, 4], atol=0.3)
     wrong, cured = (

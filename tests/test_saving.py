@@ -372,10 +372,14 @@ def test_files_of_every_format_still_open(path):
 
 if __name__ == "__main__":
     # A new version needs files only of what it changes.
-    rng = np.random.default_rng(0)
-    frame = pd.DataFrame({"x": rng.normal(50, 1, 30), "y": Y[:30].to_numpy(), "who": [*"pqr"] * 10})
-    model = bh.HMM(2, {"y": bh.Regression(["x"], coef=bh.Pooled("who"))})
-    fits = {"regression": unfitted(model, bh.Data(frame, sequence="who"))}
+    half = np.random.default_rng(0).normal(
+        np.repeat([-5.0, 0], [40, 20]), np.repeat([0.01, 1], [40, 20])
+    )
+    mirrored = np.concatenate([half, -half[::-1]])
+    fits = {
+        "modes": MODEL.fit_bayes(mirrored, num_chains=2, num_samples=50),
+        "spanning": bh.HMM(2, bh.StudentT()).fit_map(half),
+    }
     for name, fit in fits.items():
         path = SAVED / f"{container.VERSION}_{name}.nc"
         if not path.exists():
