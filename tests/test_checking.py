@@ -146,6 +146,7 @@ def test_loo_terms_equal_masking_and_rescoring(everything):
             assert float(terms.sel(chain=0, draw=draw, step=t)) == pytest.approx(expected, abs=1e-9)
 
 
+@pytest.mark.filterwarnings("ignore:LOO is unreliable")
 def test_loo_in_blocks_equals_arviz_on_the_whole_array(varying, monkeypatch):
     monkeypatch.setattr(blocks, "_BLOCK_VALUES", 140 * 100)
     ours, theirs = ring.posterior().loo(), az.loo(varying, pointwise=True)

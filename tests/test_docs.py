@@ -22,6 +22,7 @@ FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 INTERNAL = {
     *("ask", "bind", "centre", "emission_names", "families", "flat", "group_columns", "has_names"),
     *("joint", "knowing", "labelled", "mixing", "packed", "prepare", "require_possible", "table"),
+    "weighed",
 }
 
 

@@ -167,8 +167,10 @@ def test_a_run_of_one_value_collapses_no_state(family):
     fit = model.fit_map(data, restarts=4)
     assert np.ptp(fit.decode()[300:450]) == 0
     assert fit.decode()[300] not in fit.decode()[:290].mode().tolist()
-    with pytest.raises(NoEstimateError, match=r"spread of state . in column 'y' collapses"):
-        model.fit_ml(data, init=fit)
+    assert fit.score(pointwise=True).max() < stats.norm.logpdf(0, scale=2e-5)
+    for start in (fit, None):
+        with pytest.raises(NoEstimateError, match=r"spread of state . in column 'y' collapses"):
+            model.fit_ml(data, init=start)
 
 
 @pytest.mark.parametrize(

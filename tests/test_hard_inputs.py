@@ -207,7 +207,9 @@ def test_two_real_modes_are_reported():
     half = np.random.default_rng(0).normal(np.repeat([-5.0, 0], [100, 50]), 0.3)
     with pytest.warns(bh.FitWarning, match="multimodal"):
         posterior = TWO.fit_bayes(np.concatenate([half, -half[::-1]]))
-    assert_allclose(posterior.modes["mass"], 0.5, atol=0.03)
+    # They differ only in the chance of the moves: 1 / (100 · 101 · 200) to 1 / (200 · 201 · 100).
+    assert_allclose(posterior.modes["mass"], np.array([201, 101]) / 302, atol=0.03)
+    assert (posterior.modes["loc[0]"] < posterior.modes["loc[1]"]).all()
 
 
 @pytest.mark.parametrize("origin, unit", [(0, 1e-3), (1e9, 1), (0, 1e12)])

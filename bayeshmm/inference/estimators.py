@@ -162,18 +162,18 @@ def sample(
     else:
         compiled.result()
         sampling = Sampling(joint, batch, symmetry, workers, optima, *sizes, num_warmup, seed)
-        run = weighing.draw(sampling, sampler)
+        run = weighing.draw(sampling, sampler, model.order_by)
 
-    heaviest = (
-        run.packed[run.weighed.mode == 0]
-        if run.weighed
-        else run.packed.reshape(-1, run.packed.shape[2])
-    )
+    mode = run.weighed.mode if run.weighed else np.zeros(sizes, int)
+    by_mode = [run.packed[mode == number] for number in np.unique(mode)]
+    heaviest = by_mode[0]
     problem = Problem.of(joint, batch, "start")
     some = heaviest[np.linspace(0, len(heaviest) - 1, 1 if is_exact else 15).astype(int)]
     occupancy = np.median([problem.evaluate(packed).occupancy for packed in some], 0)
     if start is not None and start.has_labels:
-        order = start.order(problem, symmetry, joint.average(heaviest))
+        # The start may lie in any mode, so it is matched to what they have in common.
+        common = joint.average(np.array([joint.average(draws) for draws in by_mode]))
+        order = start.order(problem, symmetry, common)
         labelled = Labelled(occupancy[order])
     else:
         order, labelled = order_states(model, joint, symmetry, heaviest, occupancy)

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from bayeshmm.inference import em
+from bayeshmm.inference.collapse import on_repeated_value
 from bayeshmm.inference.init import Init
 from bayeshmm.inference.optimum import Optimum, begin_at
 from bayeshmm.inference.problem import Problem
@@ -61,6 +62,10 @@ def _settled(
     for _ in range(_CLIMBS):
         params = _unshrunk(usual, problem, leader)
         suited = rescaled(model, usual, problem.batch, params, leader.occupancy)
+        if suited is not usual:
+            # A state on one repeated value would draw the prior ever tighter, so it has no say.
+            steps = leader.occupancy * ~on_repeated_value(joint, problem.batch, leader.packed)
+            suited = rescaled(model, usual, problem.batch, params, steps)
         if suited is joint:
             break
         problem = Problem.of(suited, problem.batch, goal)

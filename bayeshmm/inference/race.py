@@ -7,8 +7,9 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from bayeshmm.inference.collapse import collapse
 from bayeshmm.inference.moves import Move, best_moves, plain_scores
-from bayeshmm.inference.optimum import Optimum, begin_at, best_first, collapse
+from bayeshmm.inference.optimum import Optimum, begin_at, best_first
 from bayeshmm.inference.problem import Problem, decode, decode_scores
 from bayeshmm.inference.relabel import in_order, matching
 from bayeshmm.inference.rounding import Rounding

@@ -16,7 +16,7 @@ from bayeshmm.inference.chains import seed_words
 from bayeshmm.inference.convergence import mixing
 from bayeshmm.inference.modes import REAL_MASS, Mode, scattered
 from bayeshmm.inference.optimum import begin_at
-from bayeshmm.inference.relabel import in_order, matching
+from bayeshmm.inference.relabel import clearest, in_order, ordering_keys, sorting
 from bayeshmm.inference.sampling import Run, Sampling
 
 _SCOUTS = 2  # the short chains from each mode that show whether it has a basin of its own
@@ -25,9 +25,9 @@ _TRIES = 3  # at getting enough draws from a basin that chains keep leaving
 _APART = 1.1  # an R-hat at which chains may have found a mode that the search did not
 
 
-def draw(sampling: Sampling, sampler: str) -> Run:
+def draw(sampling: Sampling, sampler: str, order_by: str | None) -> Run:
     """The draws of one call of `fit_bayes`."""
-    run = _draw(sampling, sampler)
+    run = _draw(sampling, sampler, order_by)
     assert run.mixing is not None
     if run.weighed is not None or not sampling.has_curvature:
         return run
@@ -35,10 +35,10 @@ def draw(sampling: Sampling, sampler: str) -> Run:
         return run
     ends = [begin_at(packed) for packed in run.packed[:4, -1]]
     wider = replace(sampling, optima=sampling.optima + ends, known_modes=None)
-    return _draw(wider, sampler) if len(wider.modes) > len(sampling.modes) else run
+    return _draw(wider, sampler, order_by) if len(wider.modes) > len(sampling.modes) else run
 
 
-def _draw(sampling: Sampling, sampler: str) -> Run:
+def _draw(sampling: Sampling, sampler: str, order_by: str | None) -> Run:
     if len(sampling.optima) == 1 or not sampling.has_curvature or len(sampling.modes) == 1:
         return sampling.run(sampler)
     pool, modes = _Pool(sampling, sampler), sampling.modes
@@ -60,7 +60,7 @@ def _draw(sampling: Sampling, sampler: str) -> Run:
     mass, error = pool.masses(basins)
     for basin in heavy:
         pool.fill(basins, basin, mass[basin] * total)
-    return pool.dealt(basins, mass, error)
+    return pool.dealt(basins, mass, error, order_by)
 
 
 @dataclass
@@ -116,7 +116,9 @@ class _Pool:
         slopes = (np.diag(mass) - np.outer(mass, mass))[:, mass > 0]
         return mass, np.sqrt(slopes**2 @ errors[mass > 0] ** 2)
 
-    def dealt(self, basins: Basins, mass: np.ndarray, error: np.ndarray) -> Run:
+    def dealt(
+        self, basins: Basins, mass: np.ndarray, error: np.ndarray, order_by: str | None
+    ) -> Run:
         """Chains that each visit the modes at random, as often as their masses say."""
         sampling, packed = self.sampling, self.packed
         joint, symmetry, holding = sampling.joint, sampling.symmetry, basins.holding(packed)
@@ -126,12 +128,15 @@ class _Pool:
         mode = np.random.default_rng(seed_words(sampling.seed, 0, 0, 0, 0)).permuted(mode, axis=1)
 
         source, draws = np.empty(shape, int), np.empty((*shape, packed.shape[1]))
-        heaviest = joint.unpack(self.modes_in(basins, order[0])[0].packed)
+        best = sampling.optima[0]
+        name = clearest(ordering_keys(joint, joint.unpack(best.packed), order_by), best.occupancy)
         for number in np.unique(mode):
             own, wanted = np.flatnonzero(holding == order[number]), mode == number
             source[wanted] = own[np.arange(wanted.sum()) * len(own) // wanted.sum()]
             pivot = self.modes_in(basins, order[number])[0].packed
-            pivot = in_order(joint, pivot, matching(joint, symmetry, joint.unpack(pivot), heaviest))
+            # Modes have no states in common, so only their order can give them like labels.
+            key = ordering_keys(joint, joint.unpack(pivot), order_by)[name]
+            pivot = in_order(joint, pivot, sorting(symmetry, key.value))
             draws[wanted] = aligned(joint, symmetry, packed[source[wanted]], pivot)
         stats = {
             name: np.concatenate([run.stats[name].ravel() for run in self.runs])[source]
