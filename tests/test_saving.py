@@ -21,7 +21,7 @@ import bayeshmm as bh
 from bayeshmm.data import as_table
 from bayeshmm.model.emissions import gaussian
 from bayeshmm.model.precision import double
-from bayeshmm.results.storage import container
+from bayeshmm.results.storage import classes, container
 
 ROOT = Path(__file__).parent.parent
 rng = np.random.default_rng(0)
@@ -267,6 +267,13 @@ def test_only_listed_classes_are_built(saved, tmp_path, name):
     container.write(tmp_path / "edited.nc", groups)
     with pytest.raises(ValueError, match=f"class.*'{name[1]}'"):
         bh.load(tmp_path / "edited.nc")
+
+
+def test_every_public_model_family_and_fit_can_be_saved():
+    kinds = [getattr(bh, name) for name in bh.__all__]
+    bases = (bh.HMM, bh.Family, bh.Fit)
+    saveable = {kind for kind in kinds if isinstance(kind, type) and issubclass(kind, bases)}
+    assert saveable - set(classes.allowed().values()) == {bh.Family}
 
 
 def test_the_file_names_no_module(saved):

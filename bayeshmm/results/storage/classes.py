@@ -1,63 +1,63 @@
-"""The allow-list: every class that a saved file may name."""
+"""The table of every class that a saved file may name.
+
+The names on the left are part of the file format. The places on the right may change freely.
+"""
 
 import dataclasses
-import pkgutil
 from collections.abc import Iterable, Iterator
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import Any
 
 from numpyro.distributions import Distribution, constraints, transforms
 
-from bayeshmm import model
-from bayeshmm.inference.basins import Weighed
-from bayeshmm.inference.estimators import Labelled
-from bayeshmm.model.conjugate import Conjugate
-from bayeshmm.model.emissions.family import Family
-from bayeshmm.model.parameter import Parameter
-from bayeshmm.model.part import Part
-from bayeshmm.model.spaces import Space
-from bayeshmm.model.spanning import Spanning
-from bayeshmm.model.specification import Specification
-from bayeshmm.model.states import States
-from bayeshmm.results.base import Fitted
-
-# The section of the list that a class is in, and its name there.
+# The section of the table that a class is in, and its name there.
 Name = tuple[str, str]
 
 USER = "user"
+
+_PUBLIC = (
+    *("HMM", "MarkovChain", "Mixture", "Transitions", "LogitTransitions", "Pooled", "Shared"),
+    *("Fit", "Estimate", "Posterior", "NormalInverseGamma", "NormalInverseWishart"),
+    *("Bernoulli", "Beta", "Binomial", "Categorical", "Exponential", "Gamma", "Gaussian"),
+    *("GaussianMixture", "LogNormal", "Multinomial", "MultivariateGaussian", "NegativeBinomial"),
+    *("Poisson", "Regression", "StudentT", "VonMises", "Weibull", "ZeroInflated"),
+)
+_OWN = {
+    **{("bayeshmm", name): f"bayeshmm:{name}" for name in _PUBLIC},
+    ("bayeshmm", "Basis"): "bayeshmm.model.basis:Basis",
+    ("bayeshmm", "Design"): "bayeshmm.model.covariates:Design",
+    ("bayeshmm", "JointCategorical"): "bayeshmm.model.emissions.categorical:JointCategorical",
+    ("bayeshmm", "Labelled"): "bayeshmm.inference.estimators:Labelled",
+    ("bayeshmm", "LabelledArray"): "bayeshmm.model.labelled:LabelledArray",
+    ("bayeshmm", "Variational"): "bayeshmm.results.variational:Variational",
+    ("bayeshmm", "Weighed"): "bayeshmm.inference.basins:Weighed",
+    ("conjugate", "Beta"): "bayeshmm.model.conjugate:Beta",
+    ("conjugate", "Blend"): "bayeshmm.model.blend:Blend",
+    ("conjugate", "Dirichlet"): "bayeshmm.model.conjugate:Dirichlet",
+    ("conjugate", "Gamma"): "bayeshmm.model.conjugate:Gamma",
+    ("conjugate", "MeanAndCovariance"): "bayeshmm.model.emissions.wishart:MeanAndCovariance",
+    ("conjugate", "MeanAndVariance"): "bayeshmm.model.emissions.gaussian:MeanAndVariance",
+    ("conjugate", "Product"): "bayeshmm.model.product:Product",
+    ("distribution", "Spanning"): "bayeshmm.model.spanning:Spanning",
+    ("distribution", "VonMises"): "bayeshmm.model.priors:VonMises",
+}
 _NUMPYRO = {
     "distribution": Distribution,
     "transform": transforms.Transform,
     "constraint": constraints.Constraint,
 }
-# What binding a model to data makes. A file never holds these, so they are free to change.
-_BOUND = (Part, Parameter, Space, States)
 
 
-def allowed(families: Iterable[type] = ()) -> dict[Name, type]:
-    """This package's specifications, families, priors and fits, NumPyro's, and `families`."""
-    modules = pkgutil.walk_packages(model.__path__, f"{model.__name__}.")
-    defined = [x for module in modules for x in vars(import_module(module.name)).values()]
-    records = [x for x in defined if isinstance(x, type) and is_record(x)]
-    own = [x for x in records if not issubclass(x, _BOUND)] + [Labelled, Weighed]
-    own += [kind for base in (Specification, Family, Fitted) for kind in _subclasses(base)]
+def allowed(users: Iterable[type] = ()) -> dict[Name, type]:
+    """NumPyro's classes, those of this package that are in the table, and the user's own."""
     classes = {
-        ("conjugate" if issubclass(kind, Conjugate) else "bayeshmm", kind.__name__): kind
-        for kind in own
-        if kind.__module__.startswith("bayeshmm.")
+        (section, kind.__name__.lstrip("_")): kind
+        for section, base in _NUMPYRO.items()
+        for kind in _subclasses(base)
+        if kind.__module__.startswith("numpyro.distributions.")
     }
-    for section, base in _NUMPYRO.items():
-        classes |= {
-            (section, kind.__name__.lstrip("_")): kind
-            for kind in _subclasses(base)
-            if kind.__module__.startswith("numpyro.distributions.")
-        }
-    # Our own variant of a NumPyro distribution goes under NumPyro's name.
-    for kind in _subclasses(Distribution):
-        if kind.__module__.startswith("bayeshmm.") and ("distribution", kind.__name__) in classes:
-            classes["distribution", kind.__name__] = kind
-    classes["distribution", "Spanning"] = Spanning
-    return classes | {(USER, kind.__name__): kind for kind in families}
+    classes |= {name: resolve_name(place) for name, place in _OWN.items()}
+    return classes | {(USER, kind.__name__): kind for kind in users}
 
 
 def is_record(kind: type) -> bool:
