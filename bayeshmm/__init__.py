@@ -8,18 +8,20 @@ with warnings.catch_warnings():
     import tqdm.auto  # noqa: F401
 
 from bayeshmm import kernels
-from bayeshmm.comparison import Comparison
 from bayeshmm.data import Data
 from bayeshmm.distribution import HiddenMarkov
 from bayeshmm.hmm import HMM
-from bayeshmm.hypotheses import Hypotheses
-from bayeshmm.inference.estimators import NoEstimateError
+from bayeshmm.inference.refusals import NoEstimateError
 from bayeshmm.loading import load
+from bayeshmm.model.conjugate.normal_inverse_gamma import NormalInverseGamma
+from bayeshmm.model.conjugate.normal_inverse_wishart import NormalInverseWishart
+from bayeshmm.model.dynamics.logit import LogitTransitions
+from bayeshmm.model.dynamics.markov import Transitions
 from bayeshmm.model.emissions.categorical import Bernoulli, Categorical
 from bayeshmm.model.emissions.circular import VonMises
 from bayeshmm.model.emissions.counts import Binomial, Multinomial, NegativeBinomial
 from bayeshmm.model.emissions.family import Family
-from bayeshmm.model.emissions.gaussian import Gaussian, NormalInverseGamma
+from bayeshmm.model.emissions.gaussian import Gaussian
 from bayeshmm.model.emissions.inflated import ZeroInflated
 from bayeshmm.model.emissions.mixture import GaussianMixture
 from bayeshmm.model.emissions.multivariate import MultivariateGaussian
@@ -27,19 +29,18 @@ from bayeshmm.model.emissions.positive import Gamma, LogNormal, Weibull
 from bayeshmm.model.emissions.proportions import Beta
 from bayeshmm.model.emissions.rates import Exponential, Poisson
 from bayeshmm.model.emissions.real import StudentT
-from bayeshmm.model.emissions.regression import Regression
-from bayeshmm.model.emissions.wishart import NormalInverseWishart
-from bayeshmm.model.logit import LogitTransitions
-from bayeshmm.model.parameter import Shared
-from bayeshmm.model.pooling import Pooled
-from bayeshmm.model.transitions import Transitions
+from bayeshmm.model.emissions.regression.family import Regression
+from bayeshmm.model.parameters.parameter import Shared
+from bayeshmm.model.terms.pooling import Pooled
 from bayeshmm.network import BayesNet
 from bayeshmm.relatives import MarkovChain, Mixture
 from bayeshmm.results.diagnostics import FitWarning
 from bayeshmm.results.estimate import Estimate
 from bayeshmm.results.fit import Fit
 from bayeshmm.results.posterior import Posterior
-from bayeshmm.selection import select_states
+from bayeshmm.workflows.comparison import Comparison
+from bayeshmm.workflows.hypotheses import Hypotheses
+from bayeshmm.workflows.selection import select_states
 
 __version__ = "0.4.0"
 

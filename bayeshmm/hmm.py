@@ -8,25 +8,27 @@ from typing import Any
 import jax
 import numpy as np
 
-from bayeshmm import comparison
 from bayeshmm.data import Table
-from bayeshmm.inference import estimators, variational
-from bayeshmm.inference.init import Earlier
-from bayeshmm.inference.prior import draw_prior
-from bayeshmm.inference.workers import Workers
-from bayeshmm.model.conjugate import Goal
+from bayeshmm.inference import estimators
+from bayeshmm.inference.prior_draws import draw_prior
+from bayeshmm.inference.search.init import Earlier
+from bayeshmm.inference.variational import approximation
+from bayeshmm.model.conjugate.base import Goal
 from bayeshmm.model.joint import Joint
-from bayeshmm.model.labelled import aligned
-from bayeshmm.model.precision import double
+from bayeshmm.model.parameters.labelled import aligned
 from bayeshmm.model.reading import table_for
 from bayeshmm.model.specification import Specification
 from bayeshmm.results.base import Prepared
+from bayeshmm.results.checks.replicates import without_lagged_values
 from bayeshmm.results.diagnostics import warn
 from bayeshmm.results.estimate import Estimate
 from bayeshmm.results.fit import Fit
 from bayeshmm.results.posterior import Posterior
-from bayeshmm.results.replicates import without_lagged_values
 from bayeshmm.results.variational import Variational
+from bayeshmm.support.limits import require_count
+from bayeshmm.support.precision import double
+from bayeshmm.support.workers import Workers
+from bayeshmm.workflows import comparison
 
 _complete = jax.jit(Joint.complete)
 
@@ -184,7 +186,7 @@ class HMM(Specification):
         """
         table = table_for(self, data)
         with Workers(progress, executor, table.num_steps * len(self.states)) as workers:
-            joint, best = variational.approximate(
+            joint, best = approximation.approximate(
                 self,
                 table,
                 workers,
@@ -211,7 +213,7 @@ class HMM(Specification):
         """
         table = table_for(self, data)
         joint = estimators.with_final_priors(self, table)
-        packed = draw_prior(joint, estimators.require_count("num_samples", num_samples), seed)
+        packed = draw_prior(joint, require_count("num_samples", num_samples), seed)
         return Fit(self, joint, packed[None], _used(joint, table))
 
     @double

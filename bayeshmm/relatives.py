@@ -8,16 +8,16 @@ import numpy as np
 
 from bayeshmm.data import Table
 from bayeshmm.hmm import HMM
-from bayeshmm.model.channel import Channel, spare_columns
+from bayeshmm.model.dynamics.independent import Independent
+from bayeshmm.model.dynamics.initial import InitialPart
+from bayeshmm.model.dynamics.markov import TransitionPart
 from bayeshmm.model.emissions.categorical import Categorical
-from bayeshmm.model.independent import Independent
-from bayeshmm.model.initial import InitialPart
-from bayeshmm.model.labelled import own_copy
-from bayeshmm.model.parameter import distinct_labels
-from bayeshmm.model.pytree import Values
+from bayeshmm.model.emissions.channel import Channel, spare_columns
+from bayeshmm.model.emissions.visible import Visible
+from bayeshmm.model.parameters.labelled import own_copy
+from bayeshmm.model.parameters.parameter import distinct_labels
 from bayeshmm.model.specification import require_few_states
-from bayeshmm.model.transitions import TransitionPart
-from bayeshmm.model.visible import Visible
+from bayeshmm.support.pytree import Values
 
 
 @dataclass(frozen=True, eq=False, repr=False)

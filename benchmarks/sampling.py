@@ -13,7 +13,7 @@ import pandas as pd
 from arviz_stats.base import array_stats
 
 import bayeshmm as bh
-from bayeshmm.inference.workers import num_cores
+from bayeshmm.support.workers import num_cores
 from benchmarks import peers, problems
 from benchmarks.harness import Timed, duration, in_turns, installed, require, timed, verdict
 

@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 import bayeshmm as bh
-from bayeshmm.learning import LearningCurve
+from bayeshmm.workflows.learning import LearningCurve
 
 rng = np.random.default_rng(0)
 STATE = np.arange(120) // 15 % 2

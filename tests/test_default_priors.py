@@ -12,8 +12,8 @@ from scipy import integrate, special, stats
 from series import markov_path, sticky
 
 import bayeshmm as bh
-from bayeshmm.model.precision import double
-from bayeshmm.model.spanning import Spanning
+from bayeshmm.model.parameters.spanning import Spanning
+from bayeshmm.support.precision import double
 
 TWO = bh.HMM(2, bh.Gaussian())
 IS_TIGHT = np.arange(700) % 100 < 20

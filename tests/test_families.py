@@ -10,8 +10,8 @@ from scipy import stats
 
 import bayeshmm as bh
 from bayeshmm.data import as_table
-from bayeshmm.inference import ascent
-from bayeshmm.model.precision import double
+from bayeshmm.inference.optimise import ascent
+from bayeshmm.support.precision import double
 
 each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 GROUPS = {kind: [case for case in CASES if case.conjugate == kind] for kind in (True, False)}

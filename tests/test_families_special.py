@@ -15,7 +15,7 @@ from numpyro.distributions import constraints
 from scipy import stats
 
 import bayeshmm as bh
-from bayeshmm.inference.estimators import NoEstimateError
+from bayeshmm.inference.refusals import NoEstimateError
 from bayeshmm.model.emissions import large
 from bayeshmm.model.emissions.special import log_rising, von_mises_mass
 

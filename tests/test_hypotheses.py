@@ -4,7 +4,7 @@ import pytest
 from scipy import stats
 
 import bayeshmm as bh
-from bayeshmm.hypotheses import Hypotheses
+from bayeshmm.workflows.hypotheses import Hypotheses
 
 ONE = {"initial": [1], "transition": [[1]]}
 LIMES = np.array([0, 0.25, 0.5, 0.75, 1])

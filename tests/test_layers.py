@@ -8,7 +8,7 @@ from pathlib import Path
 import bayeshmm
 
 ROOT = Path(bayeshmm.__file__).parent
-LEVELS = {"kernels": 0, "data": 0, "model": 1, "inference": 2, "results": 3}
+LEVELS = {"support": -1, "kernels": 0, "data": 0, "model": 1, "inference": 2, "results": 3}
 FRONT = 4
 
 

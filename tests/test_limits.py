@@ -8,7 +8,7 @@ import pytest
 from series import gaussian_series, sticky
 
 import bayeshmm as bh
-from bayeshmm.model import limits
+from bayeshmm.support import limits
 
 Y, _ = gaussian_series()
 TWO, MANY = bh.HMM(2, bh.Gaussian()), bh.HMM(300, bh.Gaussian())

@@ -11,10 +11,10 @@ from scipy import special, stats
 
 import bayeshmm as bh
 from bayeshmm.data import as_table
-from bayeshmm.inference.arranging import forgets
-from bayeshmm.inference.relabel import alignment, in_order
-from bayeshmm.inference.symmetry import Symmetry, renamed, require_orderable
-from bayeshmm.results.sensitivity import log_densities
+from bayeshmm.inference.labels.relabel import alignment, in_order
+from bayeshmm.inference.labels.symmetry import Symmetry, renamed, require_orderable
+from bayeshmm.inference.passes.planning import forgets
+from bayeshmm.results.checks.sensitivity import log_densities
 
 COEF = np.array([[[0, 0], [-1.0, 2.0]], [[-0.5, -1.5], [0, 0]]])
 LOC, INITIAL = np.array([0.0, 2.5]), np.array([0.7, 0.3])

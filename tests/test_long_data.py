@@ -7,8 +7,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import bayeshmm as bh
-from bayeshmm.inference import windows
-from bayeshmm.kernels import exact, lanes, paths, scaled
+from bayeshmm.inference.passes import windows
+from bayeshmm.kernels import exact
+from bayeshmm.kernels.dense import lanes, paths, scaled, underflow
 from bayeshmm.kernels.trellis import Refilled, Trellis
 
 STEPS = 2240
@@ -60,7 +61,7 @@ def in_lanes(initial, transition, log_emission, first, uniform):
     rows = filtered, smoothed, paths.viterbi(trellis)[0], drawn
     filtered, smoothed, best, drawn = (lanes.unweave(x, first) for x in rows)
     moves = moves if moves.ndim == 2 else lanes.unweave(moves, first)
-    fast = scaled.is_exact(trellis, scaled.forward(trellis))
+    fast = underflow.is_exact(trellis, scaled.forward(trellis))
     one_lane = paths.sample_backward(plain, filtered, uniform)
     return terms.sum(), filtered, smoothed, moves, best, drawn, one_lane, fast
 

@@ -6,14 +6,14 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from test_kernels import problem
 
-from bayeshmm.kernels import exact, parallel, paths
+from bayeshmm.kernels import exact, statistics
+from bayeshmm.kernels.dense import parallel, paths
 from bayeshmm.kernels.trellis import Trellis
-from bayeshmm.model import states
 
 
 def both_ways(monkeypatch, function, *arguments):
     for flag in (False, True):
-        for module in (parallel, states):
+        for module in (parallel, statistics):
             monkeypatch.setattr(module, "on_accelerator", lambda flag=flag: flag)
         with jax.enable_x64(True):
             # A new function each time, since the choice is made while tracing.
@@ -58,7 +58,7 @@ def test_totals_by_state(monkeypatch):
     weights = np.eye(3)[path]
 
     def totals(path, weights, codes, x):
-        kinds = states.Drawn(path, None, 3, None), states.Expected(weights, None, 3)
+        kinds = statistics.Drawn(path, None, 3, None), statistics.Expected(weights, None, 3)
         return [(kind.total(x), kind.count(codes, 60)) for kind in kinds]
 
     for results in both_ways(monkeypatch, totals, path, weights, codes, x):

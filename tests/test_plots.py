@@ -11,8 +11,8 @@ from scipy.special import expit
 
 import bayeshmm as bh
 from bayeshmm.data import as_table
-from bayeshmm.model.precision import double
 from bayeshmm.results.plots.style import PALETTE
+from bayeshmm.support.precision import double
 
 rng = np.random.default_rng(0)
 STATE = np.arange(120) // 15 % 2

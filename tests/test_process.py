@@ -22,7 +22,7 @@ from series import gaussian_series
 from test_saving import covariate_models, everything, unfitted
 
 import bayeshmm as bh
-from bayeshmm.inference import devices, workers
+from bayeshmm.support import devices, workers
 
 MODEL = bh.HMM(2, bh.Gaussian())
 Y, _ = gaussian_series()

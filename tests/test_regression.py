@@ -10,9 +10,9 @@ from statsmodels.tsa.api import VAR
 
 import bayeshmm as bh
 from bayeshmm.data import as_table
-from bayeshmm.inference.queries import over_draws
-from bayeshmm.model.precision import double
-from bayeshmm.results.simulation import simulated
+from bayeshmm.inference.over_draws import over_draws
+from bayeshmm.results.prediction.simulation import simulated
+from bayeshmm.support.precision import double
 
 MOVES = {"initial": [0.5, 0.5], "transition": [[0.95, 0.05], [0.1, 0.9]]}
 ONE = {"initial": [1], "transition": [[1]]}

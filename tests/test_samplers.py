@@ -12,10 +12,11 @@ from scipy import signal, stats
 from series import gaussian_series, markov_path, sticky
 
 import bayeshmm as bh
-from bayeshmm.inference.convergence import autocorrelation_time
-from bayeshmm.inference.overrelaxation import CORRELATION, overrelaxed
-from bayeshmm.inference.splitmix import SPLITMIX
-from bayeshmm.model.conjugate import Dirichlet, Gamma
+from bayeshmm.inference.mcmc.convergence import autocorrelation_time
+from bayeshmm.inference.mcmc.overrelaxation import CORRELATION, overrelaxed
+from bayeshmm.inference.mcmc.splitmix import SPLITMIX
+from bayeshmm.model.conjugate.dirichlet import Dirichlet
+from bayeshmm.model.conjugate.gamma import Gamma
 
 both_samplers = pytest.mark.parametrize("sampler", ["gibbs", "nuts"])
 SCALE_MATRIX = np.array([[2.0, 0.5], [0.5, 1.0]])

@@ -19,9 +19,10 @@ from numpyro.distributions import constraints
 
 import bayeshmm as bh
 from bayeshmm.data import as_table
+from bayeshmm.model.conjugate.normal_inverse_gamma import root_inverse_gamma
 from bayeshmm.model.emissions import gaussian
-from bayeshmm.model.precision import double
 from bayeshmm.results.storage import classes, container
+from bayeshmm.support.precision import double
 
 ROOT = Path(__file__).parent.parent
 rng = np.random.default_rng(0)
@@ -146,7 +147,7 @@ def test_awkward_labels(labels, tmp_path):
         bh.HMM(
             2, bh.Gaussian(dist.TruncatedNormal(0.0, 3.0, low=-1.0), bh.Shared(dist.HalfCauchy(2)))
         ),
-        bh.HMM(2, bh.Gaussian([0, 4], gaussian.root_inverse_gamma(2.0, 1.0)), initial=[1, 0]),
+        bh.HMM(2, bh.Gaussian([0, 4], root_inverse_gamma(2.0, 1.0)), initial=[1, 0]),
         bh.HMM(2, bh.Gaussian(prior=bh.NormalInverseGamma([0, 4], 1, 2, 3)), initial="stationary"),
         bh.HMM(
             2,

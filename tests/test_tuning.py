@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import bayeshmm as bh
-from bayeshmm.kernels import tuning
+from bayeshmm.kernels.xla import tuning
 
 WORK = """
 import json, sys
@@ -21,7 +21,7 @@ if sys.argv[1] == "untested":
     for name in ("experimental.layout", "experimental.xla_metadata", "extend.random"):
         sys.modules[f"jax.{name}"] = None
 import bayeshmm as bh
-from bayeshmm.kernels import tuning
+from bayeshmm.kernels.xla import tuning
 
 y = np.random.default_rng(0).normal(np.arange(2400) // 15 % 2 * 4.0)
 model = bh.HMM(2, bh.Gaussian())

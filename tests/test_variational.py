@@ -9,8 +9,8 @@ from scipy import stats
 from scipy.special import gammaln, logsumexp
 
 import bayeshmm as bh
-from bayeshmm.inference import bound, variational
-from bayeshmm.model.precision import double
+from bayeshmm.inference.variational import approximation, elbo
+from bayeshmm.support.precision import double
 
 PRIOR = bh.NormalInverseGamma(1.0, 0.2, 2.0, 1.5)
 MODEL = bh.HMM(2, bh.Gaussian(prior=PRIOR))
@@ -49,10 +49,10 @@ def log_evidence(y, path):
 def plain_steps(fit, count, mean_field=False):
     """The bound along coordinate ascent with no safeguard, from a blurred start."""
     joint, batch = fit.joint, fit.prepare(None).batch
-    point = bound.given_states_at(joint, batch, (fit.centre + joint.pack(joint.start)) / 2)
-    probs, trace = bound.chain_probs(joint, batch, point.ahead) if mean_field else None, []
+    point = elbo.given_states_at(joint, batch, (fit.centre + joint.pack(joint.start)) / 2)
+    probs, trace = elbo.chain_probs(joint, batch, point.ahead) if mean_field else None, []
     for _ in range(count):
-        point = bound.steps(joint, batch)(point.ahead, probs)
+        point = elbo.steps(joint, batch)(point.ahead, probs)
         probs = point.probs
         trace.append(point.elbo)
     return np.array(trace)
@@ -73,7 +73,7 @@ def test_structured_continues_upward_from_mean_field(series, fit):
     assert better.elbo == pytest.approx(fit.elbo, abs=1e-5)
 
 
-@pytest.mark.parametrize("factorization", variational.FACTORIZATIONS)
+@pytest.mark.parametrize("factorization", approximation.FACTORIZATIONS)
 def test_known_states_give_the_exact_evidence(series, factorization):
     y, path = series
     known = MODEL.fit_vi(bh.Data(y, known_states=path), factorization=factorization)
@@ -85,7 +85,7 @@ def test_bounds_lie_below_the_enumerated_evidence():
     paths = map(np.array, itertools.product((0, 1), repeat=len(y)))
     each = [log_evidence(y, path) for path in paths]
     structured, mean_field = (
-        MODEL.fit_vi(y, factorization=f).elbo for f in variational.FACTORIZATIONS
+        MODEL.fit_vi(y, factorization=f).elbo for f in approximation.FACTORIZATIONS
     )
     assert max(each) < mean_field < structured < logsumexp(each)
 
@@ -181,12 +181,12 @@ def test_families_with_hidden_choices_of_their_own_ascend():
     assert fit.converged and np.diff(trace).min() > -1e-9
     # The updates are a maximum of the bound only if the expectations and divergences are right.
     with jax.enable_x64(True):
-        vector, batch = bound.as_vector(fit.factors), fit.prepare(None).batch
-        ahead = bound.steps(fit.joint, batch)(vector, None).ahead
-        moves = np.flatnonzero(ahead != bound.as_vector(bound.priors_of(fit.joint)))
+        vector, batch = elbo.as_vector(fit.factors), fit.prepare(None).batch
+        ahead = elbo.steps(fit.joint, batch)(vector, None).ahead
+        moves = np.flatnonzero(ahead != elbo.as_vector(elbo.priors_of(fit.joint)))
         for i, factor in itertools.product(moves, (0.99, 1.01)):
             nudged = np.where(np.arange(len(vector)) == i, factor * vector, vector)
-            assert bound.steps(fit.joint, batch)(nudged, None).elbo < fit.elbo + 1e-6
+            assert elbo.steps(fit.joint, batch)(nudged, None).elbo < fit.elbo + 1e-6
 
 
 def test_a_mixture_needs_no_chain(series):

@@ -9,9 +9,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from bayeshmm.kernels.tuning import COMPILER_OPTIONS
-from bayeshmm.model.outline import Outline
-from bayeshmm.model.pytree import Array
+from bayeshmm.inference.outline import Outline
+from bayeshmm.kernels.xla.tuning import COMPILER_OPTIONS
+from bayeshmm.support.pytree import Array
 
 # Each takes about 10 MB and 50 memory maps, of which Linux allows a process 65,530.
 MAX_PROGRAMS = 128

@@ -1,65 +1,47 @@
 """ML, MAP and Bayes from start to finish: a specification and a table in, labelled values out."""
 
 import functools
-import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpyro.distributions import constraints
 
 from bayeshmm.data import Table
-from bayeshmm.inference import direct, gibbs, relabel, weighing
-from bayeshmm.inference.chains import seed_words
-from bayeshmm.inference.convergence import Mixing
-from bayeshmm.inference.devices import placed
-from bayeshmm.inference.init import Earlier, Init, read_init
-from bayeshmm.inference.known import hides_nothing
-from bayeshmm.inference.modes import with_distinct_paths
-from bayeshmm.inference.optimum import Optimum, begin_at
-from bayeshmm.inference.pilot import under_suited_priors
-from bayeshmm.inference.problem import Problem
-from bayeshmm.inference.queries import require_possible
-from bayeshmm.inference.race import WAVE
+from bayeshmm.inference.labels import relabel
+from bayeshmm.inference.labels.ordering import Labelled, order_states
+from bayeshmm.inference.labels.symmetry import Symmetry, told_apart
+from bayeshmm.inference.mcmc import direct, gibbs
+from bayeshmm.inference.mcmc.convergence import Mixing
+from bayeshmm.inference.mcmc.sampling import SAMPLERS, Run, Sampling, compile_ahead
+from bayeshmm.inference.modes import weighing
+from bayeshmm.inference.modes.laplace import with_distinct_paths
+from bayeshmm.inference.optimise.optimum import Optimum, begin_at
+from bayeshmm.inference.optimise.problem import Problem
+from bayeshmm.inference.over_draws import require_possible
 from bayeshmm.inference.refusals import NoEstimateError, no_proper_estimate, require_moves
-from bayeshmm.inference.sampling import SAMPLERS, Run, Sampling, compile_ahead
-from bayeshmm.inference.search import Search
-from bayeshmm.inference.symmetry import Symmetry, told_apart
-from bayeshmm.inference.workers import Workers
-from bayeshmm.model import limits
+from bayeshmm.inference.search.init import Earlier, Init, read_init
+from bayeshmm.inference.search.known import hides_nothing
+from bayeshmm.inference.search.multistart import WAVE
+from bayeshmm.inference.search.pilot import under_suited_priors
+from bayeshmm.inference.search.search import Search
 from bayeshmm.model.batch import Batch
-from bayeshmm.model.conjugate import Goal
-from bayeshmm.model.dither import dithered
+from bayeshmm.model.conjugate.base import Goal
+from bayeshmm.model.emissions.dither import dithered
 from bayeshmm.model.joint import Joint
-from bayeshmm.model.parameter import checked
-from bayeshmm.model.pytree import Values
+from bayeshmm.model.parameters.parameter import checked
 from bayeshmm.model.rescaling import has_default_scales
 from bayeshmm.model.specification import Specification
+from bayeshmm.support import limits
+from bayeshmm.support.devices import placed
+from bayeshmm.support.limits import require_count
+from bayeshmm.support.pytree import Values
+from bayeshmm.support.seeds import seed_words
+from bayeshmm.support.workers import Workers
 
 _MARGIN = 12  # an optimum this far below the highest may still be wide enough to hold real mass
 T = TypeVar("T")
-
-
-class Labelled(NamedTuple):
-    """How the states of a fit came out.
-
-    Attributes:
-        occupancy: The expected number of steps in each state.
-        ordered_by: Words for the key that ordered the states, if any did.
-        overlapping: Pairs of states that this key does not tell apart.
-    """
-
-    occupancy: np.ndarray
-    ordered_by: str | None = None
-    overlapping: tuple[tuple[int, int], ...] = ()
-
-
-def require_count(name: str, value: Any, least: int = 1) -> int:
-    """`value`, if it is a whole number of at least `least`."""
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
-        raise ValueError(f"{name} must be a whole number, {least} or more, got {value!r}.")
-    return int(value)
 
 
 def on_suited_device(function: Callable[..., T]) -> Callable[..., T]:
@@ -252,32 +234,6 @@ def _in_order(joint: Joint, run: Run, order: np.ndarray) -> Run:
     mixing[:, joint.varies] = run.mixing
     mixing = relabel.in_order(joint, mixing, order)[:, joint.varies]
     return run._replace(packed=relabel.in_order(joint, run.packed, order), mixing=Mixing(*mixing))
-
-
-def order_states(
-    model: Specification, joint: Joint, symmetry: Symmetry, draws: np.ndarray, occupancy: np.ndarray
-) -> tuple[np.ndarray, Labelled]:
-    """One order of the states for all aligned draws (N, packed)."""
-    if symmetry.is_trivial:
-        return np.arange(joint.num_states), Labelled(occupancy)
-
-    def keys_at(packed: np.ndarray) -> dict[str, relabel.Key]:
-        return relabel.ordering_keys(joint, joint.unpack(packed), model.order_by)
-
-    keys = keys_at(joint.average(draws))
-    name = relabel.clearest(keys, occupancy)
-    order = relabel.sorting(symmetry, keys[name].value)
-    overlapping = []
-    if model.has_names:
-        some = np.array([keys_at(x)[name].value[order] for x in draws[:: 1 + len(draws) // 200]])
-        for block in symmetry.blocks:
-            for pair in itertools.pairwise(block.tolist()):
-                if len(draws) > 1:
-                    unclear = (some[:, pair[0]] >= some[:, pair[1]]).mean() > 0.05
-                else:
-                    unclear = keys[name].gaps(occupancy, order[list(pair)])[0] < 1.645
-                overlapping += [pair] * bool(unclear)
-    return order, Labelled(occupancy[order], name, tuple(overlapping))
 
 
 def _told_apart_by_priors(model: Specification, table: Table) -> Values:

@@ -3,8 +3,8 @@
 import numpy as np
 
 from bayeshmm.data import Table
-from bayeshmm.inference.problem import Problem, decode
-from bayeshmm.inference.search import Search
+from bayeshmm.inference.optimise.problem import Problem, decode
+from bayeshmm.inference.search.search import Search
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.joint import Joint
 

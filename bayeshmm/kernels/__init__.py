@@ -12,7 +12,7 @@ moves and extreme emissions. The gradient with respect to an exact zero probabil
 0.1038
 """
 
-from bayeshmm.kernels.sequence import (
+from bayeshmm.kernels.api import (
     FilterResult,
     SmootherResult,
     forward,

@@ -8,9 +8,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from bayeshmm.kernels import lanes, logspace, parallel, paths, scaled
-from bayeshmm.kernels.branching import every_lane
+from bayeshmm.kernels import logspace
+from bayeshmm.kernels.dense import lanes, parallel, paths, scaled, underflow
 from bayeshmm.kernels.trellis import Filtered, Refilled, Smoothed, Trellis
+from bayeshmm.kernels.xla.branching import every_lane
 
 
 def _exactly(
@@ -22,7 +23,7 @@ def _exactly(
     if parallel.suits(trellis):
         return in_logs(trellis)
     if isinstance(trellis, Refilled):
-        checked = jnp.where(scaled.refills(trellis), trellis.transition, jnp.nan)
+        checked = jnp.where(underflow.refills(trellis), trellis.transition, jnp.nan)
         return finish(scaled.forward(trellis._replace(transition=checked)))
     first, passed = trellis.first, scaled.forward(trellis)
 
@@ -32,7 +33,7 @@ def _exactly(
 
     return lanes.cond(
         first,
-        scaled.is_exact(trellis, passed),
+        underflow.is_exact(trellis, passed),
         lambda _, passed: finish(passed),
         lambda trellis, _: jax.tree.map(into_lanes, in_logs(trellis.unwoven())),
         trellis,

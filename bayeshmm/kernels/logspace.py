@@ -1,28 +1,12 @@
 """Forward and backward recursions on log probabilities: slower, and exact for any input."""
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from bayeshmm.kernels.loops import scan
-from bayeshmm.kernels.trellis import (
-    Smoothed,
-    Trellis,
-    at_step,
-    finite_or_zero,
-    largest,
-    safe_log,
-    sum_states,
-)
-
-
-def normalise(log_weights: Array, axis: int = -1) -> tuple[Array, Array]:
-    """Probabilities along `axis` and the log of their normaliser; 0 and -inf if all are -inf."""
-    # Written out, the sums over many short rows fuse. In a loop's step they would only add kernels.
-    top, add = (largest, sum_states) if log_weights.ndim > 2 and axis == -1 else (jnp.max, jnp.sum)
-    shift = lax.stop_gradient(finite_or_zero(top(log_weights, axis)))
-    weights = jnp.exp(log_weights - jnp.expand_dims(shift, axis))
-    total = add(weights, axis)
-    return weights / jnp.expand_dims(jnp.where(total == 0, 1, total), axis), safe_log(total) + shift
+from bayeshmm.kernels.arithmetic import finite_or_zero, normalise, safe_log
+from bayeshmm.kernels.dense.matrices import at_step
+from bayeshmm.kernels.trellis import Smoothed, Trellis
+from bayeshmm.kernels.xla.loops import scan
 
 
 def forward(trellis: Trellis) -> tuple[Array, Array, Array]:

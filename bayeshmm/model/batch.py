@@ -8,8 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from bayeshmm.kernels import lanes
-from bayeshmm.model.pytree import Array, pytree, static
+from bayeshmm.kernels.dense import lanes
+from bayeshmm.support.pytree import Array, pytree, static
 
 # About ten lengths a decade, placed between the round numbers around which data sets cluster.
 _SHORT = (140, 360, 720)

@@ -11,19 +11,20 @@ import numpy as np
 import numpyro
 
 from bayeshmm.data import Table
-from bayeshmm.kernels import exact, independent
+from bayeshmm.kernels import exact
+from bayeshmm.kernels.dense import independent
+from bayeshmm.kernels.statistics import Expected
 from bayeshmm.kernels.trellis import Refilled, Smoothed, Trellis
 from bayeshmm.model.batch import Batch
-from bayeshmm.model.channel import Channel
-from bayeshmm.model.conjugate import Goal
-from bayeshmm.model.initial import InitialPart
-from bayeshmm.model.limits import require_steps
-from bayeshmm.model.parameter import Parameter
-from bayeshmm.model.part import Part
-from bayeshmm.model.pooling import GroupValues
-from bayeshmm.model.pytree import Array, Values, pytree, static
-from bayeshmm.model.states import Expected
-from bayeshmm.model.transitions import TransitionPart
+from bayeshmm.model.component import Part
+from bayeshmm.model.conjugate.base import Goal
+from bayeshmm.model.dynamics.initial import InitialPart
+from bayeshmm.model.dynamics.markov import TransitionPart
+from bayeshmm.model.emissions.channel import Channel
+from bayeshmm.model.parameters.parameter import Parameter
+from bayeshmm.model.terms.pooling import GroupValues
+from bayeshmm.support.limits import require_steps
+from bayeshmm.support.pytree import Array, Values, pytree, static
 
 
 @pytree

@@ -4,8 +4,8 @@ from typing import Any
 
 from bayeshmm.data import Table, as_untimed
 from bayeshmm.data.timing import with_dates
-from bayeshmm.model.channel import columns_of
-from bayeshmm.model.independent import Independent
+from bayeshmm.model.dynamics.independent import Independent
+from bayeshmm.model.emissions.channel import columns_of
 from bayeshmm.model.specification import Specification
 
 

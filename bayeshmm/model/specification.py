@@ -8,14 +8,25 @@ from typing import Any, Self
 import numpy as np
 
 from bayeshmm.data import Table
-from bayeshmm.model.channel import Channel, bind_channel, columns_of, pooled_arguments, prefix_of
+from bayeshmm.model.dynamics.initial import (
+    InitialPart,
+    bind_initial,
+    describe_initial,
+    initial_slot,
+)
+from bayeshmm.model.dynamics.markov import TransitionPart, Transitions
+from bayeshmm.model.emissions.channel import (
+    Channel,
+    bind_channel,
+    columns_of,
+    pooled_arguments,
+    prefix_of,
+)
 from bayeshmm.model.emissions.family import Family
-from bayeshmm.model.initial import InitialPart, bind_initial, describe_initial, initial_slot
 from bayeshmm.model.joint import Joint
-from bayeshmm.model.labelled import own_copy
-from bayeshmm.model.parameter import distinct_labels
-from bayeshmm.model.pytree import Values
-from bayeshmm.model.transitions import TransitionPart, Transitions
+from bayeshmm.model.parameters.labelled import own_copy
+from bayeshmm.model.parameters.parameter import distinct_labels
+from bayeshmm.support.pytree import Values
 
 MAX_STATES = 1000
 

@@ -10,12 +10,11 @@ from scipy.special import logsumexp, softmax
 
 from bayeshmm.data import Table, as_untimed
 from bayeshmm.data.column import show, show_all
-from bayeshmm.inference.chains import seed_words
-from bayeshmm.inference.estimators import require_count
-from bayeshmm.model.limits import require_room
 from bayeshmm.network.contraction import MAX_CELLS, Scope, log_joint
 from bayeshmm.network.graph import Graph, as_nodes, require_nodes
 from bayeshmm.results.labels import interval_names, labelled
+from bayeshmm.support.limits import require_count, require_room
+from bayeshmm.support.seeds import seed_words
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -10,7 +10,7 @@ import numpy as np
 
 from bayeshmm.data import Table
 from bayeshmm.data.column import show, show_all
-from bayeshmm.model.labelled import Axes
+from bayeshmm.model.parameters.labelled import Axes
 
 Parents = dict[Hashable, tuple[Hashable, ...]]
 

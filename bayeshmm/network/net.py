@@ -10,16 +10,18 @@ from numpyro.distributions import constraints
 
 from bayeshmm.data import Table, as_untimed
 from bayeshmm.data.column import show, show_all
-from bayeshmm.inference.chains import seed_words
-from bayeshmm.inference.estimators import NoEstimateError, require_count
-from bayeshmm.model.conjugate import Dirichlet, Goal
-from bayeshmm.model.labelled import Axes, LabelledArray, aligned, own_copy, with_labels
-from bayeshmm.model.parameter import checked, distinct_labels
-from bayeshmm.model.precision import double
-from bayeshmm.model.pytree import Array
+from bayeshmm.inference.refusals import NoEstimateError
+from bayeshmm.model.conjugate.base import Goal
+from bayeshmm.model.conjugate.dirichlet import Dirichlet
+from bayeshmm.model.parameters.labelled import Axes, LabelledArray, aligned, own_copy, with_labels
+from bayeshmm.model.parameters.parameter import checked, distinct_labels
 from bayeshmm.network.fit import NetworkFit
 from bayeshmm.network.graph import Graph, parents_of, require_nodes
 from bayeshmm.results.diagnostics import warn
+from bayeshmm.support.limits import require_count
+from bayeshmm.support.precision import double
+from bayeshmm.support.pytree import Array
+from bayeshmm.support.seeds import seed_words
 
 MAX_VALUES = 20_000_000
 

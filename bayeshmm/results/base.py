@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from bayeshmm.data import Table
-from bayeshmm.inference.queries import Answer, Query, over_draws, require_possible
+from bayeshmm.inference.over_draws import Answer, Query, over_draws, require_possible
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.joint import Joint
 from bayeshmm.model.reading import table_for

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from bayeshmm.inference.chains import seed_words
-from bayeshmm.inference.queries import Query, over_draws
-from bayeshmm.model import limits
+from bayeshmm.inference.over_draws import Query, over_draws
 from bayeshmm.model.batch import Batch
 from bayeshmm.results.base import Fitted
+from bayeshmm.support import limits
+from bayeshmm.support.seeds import seed_words
 
 MAX_VALUES = 100_000_000  # in one result: 800 MB of floats
 _BLOCK_VALUES = 4_000_000

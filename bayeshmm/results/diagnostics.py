@@ -9,10 +9,10 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from bayeshmm.inference.basins import Weighed
-from bayeshmm.inference.convergence import MAX_R_HAT, MIN_ESS, Mixing
-from bayeshmm.inference.estimators import Labelled
-from bayeshmm.inference.nuts import MAX_TREE_DEPTH
+from bayeshmm.inference.labels.ordering import Labelled
+from bayeshmm.inference.mcmc.convergence import MAX_R_HAT, MIN_ESS, Mixing
+from bayeshmm.inference.mcmc.nuts import MAX_TREE_DEPTH
+from bayeshmm.inference.modes.basins import Weighed
 
 # A state that holds fewer steps than this has nothing to learn its moves from.
 _EMPTY = 1.5

@@ -7,17 +7,17 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from bayeshmm.inference import relabel
-from bayeshmm.inference.estimators import Labelled
-from bayeshmm.inference.symmetry import Symmetry
-from bayeshmm.inference.uncertainty import standard_errors
-from bayeshmm.model.conjugate import Goal
-from bayeshmm.model.precision import double
-from bayeshmm.results import separation
+from bayeshmm.inference.labels import relabel
+from bayeshmm.inference.labels.ordering import Labelled
+from bayeshmm.inference.labels.symmetry import Symmetry
+from bayeshmm.inference.optimise.uncertainty import standard_errors
+from bayeshmm.model.conjugate.base import Goal
 from bayeshmm.results.base import Fitted
+from bayeshmm.results.checks import separation
 from bayeshmm.results.diagnostics import state_problems
 from bayeshmm.results.fit import Fit
 from bayeshmm.results.labels import entry_names
+from bayeshmm.support.precision import double
 
 
 @dataclass(frozen=True, eq=False, repr=False)

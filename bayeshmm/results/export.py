@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bayeshmm.inference.prior import draw_prior
-from bayeshmm.model.precision import double
-from bayeshmm.results import blocks, loo, sensitivity
+from bayeshmm.inference.prior_draws import draw_prior
+from bayeshmm.results import blocks
 from bayeshmm.results.base import Fitted
+from bayeshmm.results.checks import loo, sensitivity
+from bayeshmm.results.checks.replicates import observed_values, replicates
 from bayeshmm.results.columns import observed_columns, variable_names
 from bayeshmm.results.labels import labelled
-from bayeshmm.results.replicates import observed_values, replicates
+from bayeshmm.support.precision import double
 
 if TYPE_CHECKING:
     import xarray as xr

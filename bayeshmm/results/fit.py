@@ -5,20 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bayeshmm.results import (
-    decoding,
-    dynamics,
-    forecast,
-    paths,
-    predictive,
-    residuals,
-    simulation,
-    stream,
-)
 from bayeshmm.results.base import Fitted
+from bayeshmm.results.checks import predictive, residuals
+from bayeshmm.results.dynamics import implied
 from bayeshmm.results.labels import entry_names
 from bayeshmm.results.plots import emissions, graph, predictions, states, transitions
+from bayeshmm.results.prediction import forecast, simulation
 from bayeshmm.results.printing import Printed, Section
+from bayeshmm.results.states import decoding, paths, stream
 from bayeshmm.results.storage import contents
 
 
@@ -44,11 +38,11 @@ class Fit(Fitted, Printed):
     residuals = residuals.residuals
     predictive_check = predictive.predictive_check
 
-    transition_matrix = dynamics.transition_matrix
-    stationary = dynamics.stationary
-    dwell_time = dynamics.dwell_time
-    first_passage_time = dynamics.first_passage_time
-    transition_rates = dynamics.transition_rates
+    transition_matrix = implied.transition_matrix
+    stationary = implied.stationary
+    dwell_time = implied.dwell_time
+    first_passage_time = implied.first_passage_time
+    transition_rates = implied.transition_rates
 
     plot_transitions = transitions.plot_transitions
     plot_stationary = transitions.plot_stationary

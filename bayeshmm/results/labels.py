@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayeshmm.model.joint import Joint
-from bayeshmm.model.parameter import Axes
+from bayeshmm.model.parameters.parameter import Axes
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -7,14 +7,16 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from bayeshmm.inference.basins import Weighed
-from bayeshmm.inference.convergence import Mixing, mixing
-from bayeshmm.inference.estimators import Labelled, require_count
-from bayeshmm.results import diagnostics, export, sensitivity
+from bayeshmm.inference.labels.ordering import Labelled
+from bayeshmm.inference.mcmc.convergence import Mixing, mixing
+from bayeshmm.inference.modes.basins import Weighed
+from bayeshmm.results import diagnostics, export
+from bayeshmm.results.checks import sensitivity
+from bayeshmm.results.checks.loo import Loo, loo
 from bayeshmm.results.diagnostics import Diagnostics
 from bayeshmm.results.fit import Fit
 from bayeshmm.results.labels import entry_names, interval_names
-from bayeshmm.results.loo import Loo, loo
+from bayeshmm.support.limits import require_count
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -5,13 +5,14 @@ from typing import Self
 
 import numpy as np
 
-from bayeshmm.inference import relabel, variational
-from bayeshmm.inference.estimators import Labelled
-from bayeshmm.model.precision import double
+from bayeshmm.inference.labels import relabel
+from bayeshmm.inference.labels.ordering import Labelled
+from bayeshmm.inference.variational import approximation
 from bayeshmm.results.base import Fitted
 from bayeshmm.results.diagnostics import Diagnostics, state_problems
 from bayeshmm.results.estimate import matching_order
 from bayeshmm.results.posterior import Posterior
+from bayeshmm.support.precision import double
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -66,7 +67,7 @@ class Variational(Posterior):
         return replace(
             self,
             packed=relabel.in_order(joint, self.packed, order),
-            factors=variational.in_order(joint, self.factors, order),
+            factors=approximation.in_order(joint, self.factors, order),
             labelled=Labelled(self.labelled.occupancy[order]),
         )
 

@@ -13,15 +13,15 @@ import pandas as pd
 from numpyro.distributions import constraints
 
 from bayeshmm.data import Table
-from bayeshmm.kernels.lanes import entry
-from bayeshmm.kernels.trellis import safe_log
-from bayeshmm.model.conjugate import Beta, Dirichlet
+from bayeshmm.kernels.arithmetic import safe_log
+from bayeshmm.kernels.dense.lanes import entry
+from bayeshmm.kernels.statistics import Drawn, States
+from bayeshmm.model.conjugate.dirichlet import Beta, Dirichlet
+from bayeshmm.model.dynamics.initial import dirichlet_for
 from bayeshmm.model.emissions.family import Columns, Family, Observed
-from bayeshmm.model.initial import dirichlet_for
-from bayeshmm.model.labelled import names_along
-from bayeshmm.model.parameter import Axes, Slot, distinct_labels
-from bayeshmm.model.pytree import Array, Values
-from bayeshmm.model.states import Drawn, States
+from bayeshmm.model.parameters.labelled import names_along
+from bayeshmm.model.parameters.parameter import Axes, Slot, distinct_labels
+from bayeshmm.support.pytree import Array, Values
 
 # Start values cluster on this many of the commonest symbols.
 _FEATURES = 32

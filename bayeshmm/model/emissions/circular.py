@@ -10,12 +10,12 @@ from jax.scipy.special import i0e, i1e
 from numpyro.distributions import constraints
 
 from bayeshmm.data import Table
-from bayeshmm.model import priors
 from bayeshmm.model.emissions.family import Columns, Family, Observed
 from bayeshmm.model.emissions.scaling import scale_of
 from bayeshmm.model.emissions.special import von_mises_mass
-from bayeshmm.model.pytree import Array, Values
-from bayeshmm.model.spaces import angle, circular_mean, unwrapped
+from bayeshmm.model.parameters import priors
+from bayeshmm.model.parameters.spaces import angle, circular_mean, unwrapped
+from bayeshmm.support.pytree import Array, Values
 
 # Angles are often rounded, and 3.142 is more than pi.
 _ROUNDING = 0.06

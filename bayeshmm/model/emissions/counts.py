@@ -10,16 +10,16 @@ import numpyro.distributions as dist
 from numpyro.distributions import constraints
 
 from bayeshmm.data import Table
-from bayeshmm.kernels.trellis import safe_log, sum_states
-from bayeshmm.model.conjugate import Beta, Dirichlet
+from bayeshmm.kernels.arithmetic import safe_log, sum_states
+from bayeshmm.kernels.statistics import States
+from bayeshmm.model.conjugate.dirichlet import Beta, Dirichlet
+from bayeshmm.model.dynamics.initial import dirichlet_for
 from bayeshmm.model.emissions.categorical import beta_for
 from bayeshmm.model.emissions.family import Columns, Family, Observed
 from bayeshmm.model.emissions.large import betainc, poisson
 from bayeshmm.model.emissions.special import binomial_cdf, log_factorial, log_rising
-from bayeshmm.model.initial import dirichlet_for
-from bayeshmm.model.parameter import Axes, Slot
-from bayeshmm.model.pytree import Array, Values
-from bayeshmm.model.states import States
+from bayeshmm.model.parameters.parameter import Axes, Slot
+from bayeshmm.support.pytree import Array, Values
 
 
 class NegativeBinomial(Family):

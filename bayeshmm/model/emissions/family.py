@@ -12,14 +12,14 @@ import numpy as np
 from numpyro.distributions import Distribution, constraints
 
 from bayeshmm.data import Table
-from bayeshmm.model.conjugate import Conjugate
+from bayeshmm.kernels.statistics import States
+from bayeshmm.model.conjugate.base import Conjugate
 from bayeshmm.model.emissions.scaling import Scale, scale_of
-from bayeshmm.model.labelled import LabelledArray, with_labels
-from bayeshmm.model.parameter import Axes, Parameter, Shared, Slot
-from bayeshmm.model.priors import Stored, show
-from bayeshmm.model.pytree import Array, Values
-from bayeshmm.model.states import States
-from bayeshmm.model.supports import bounds
+from bayeshmm.model.parameters.labelled import LabelledArray, with_labels
+from bayeshmm.model.parameters.parameter import Axes, Parameter, Shared, Slot
+from bayeshmm.model.parameters.priors import Stored, show
+from bayeshmm.model.parameters.supports import bounds
+from bayeshmm.support.pytree import Array, Values
 
 Columns = tuple[Hashable, ...]
 # Arrays with a row for each step: "y", with gaps filled by a valid value; "seen", false in the

@@ -10,15 +10,15 @@ import numpyro.distributions as dist
 from numpyro.distributions import constraints
 
 from bayeshmm.data import Table
-from bayeshmm.kernels.trellis import safe_log
-from bayeshmm.model.conjugate import Conjugate
+from bayeshmm.kernels.arithmetic import safe_log
+from bayeshmm.kernels.statistics import Drawn, States
+from bayeshmm.model.conjugate.base import Conjugate
+from bayeshmm.model.conjugate.product import Product
 from bayeshmm.model.emissions.categorical import beta_for
 from bayeshmm.model.emissions.family import Columns, Family, Observed, require_one_column
-from bayeshmm.model.parameter import Axes, Parameter, Slot
-from bayeshmm.model.product import Product
-from bayeshmm.model.pytree import Array, Values
-from bayeshmm.model.spaces import bounds
-from bayeshmm.model.states import Drawn, States
+from bayeshmm.model.parameters.parameter import Axes, Parameter, Slot
+from bayeshmm.model.parameters.spaces import bounds
+from bayeshmm.support.pytree import Array, Values
 
 
 class ZeroInflated(Family):

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy import special
 
-from bayeshmm.model.pytree import Array
+from bayeshmm.support.pytree import Array
 
 # JAX's incomplete beta and gamma lose a digit for each power of ten in their shapes, and stop
 # early from about 1e7. From this shape on, the saddlepoint approximation is right to 1e-8.

@@ -10,18 +10,18 @@ from jax.scipy.special import ndtr, ndtri
 from numpyro.distributions import constraints
 
 from bayeshmm.data import Table
-from bayeshmm.kernels.logspace import normalise
-from bayeshmm.kernels.trellis import largest, safe_log
-from bayeshmm.model.conjugate import Conjugate
+from bayeshmm.kernels.arithmetic import largest, normalise, safe_log
+from bayeshmm.kernels.statistics import Drawn, States
+from bayeshmm.model.conjugate.base import Conjugate
+from bayeshmm.model.conjugate.normal_inverse_gamma import NormalInverseGamma
+from bayeshmm.model.conjugate.product import Product
+from bayeshmm.model.dynamics.initial import dirichlet_for
 from bayeshmm.model.emissions.family import Columns, Family, Observed, scales_of
-from bayeshmm.model.emissions.gaussian import WIDTH, Gaussian, NormalInverseGamma, scale_prior
-from bayeshmm.model.initial import dirichlet_for
-from bayeshmm.model.labelled import LabelledArray
-from bayeshmm.model.parameter import Axes, Shared, Slot
-from bayeshmm.model.priors import Stored
-from bayeshmm.model.product import Product
-from bayeshmm.model.pytree import Array, Values
-from bayeshmm.model.states import Drawn, States
+from bayeshmm.model.emissions.gaussian import WIDTH, Gaussian, scale_prior
+from bayeshmm.model.parameters.labelled import LabelledArray
+from bayeshmm.model.parameters.parameter import Axes, Shared, Slot
+from bayeshmm.model.parameters.priors import Stored
+from bayeshmm.support.pytree import Array, Values
 
 MAX_COMPONENTS = 100
 

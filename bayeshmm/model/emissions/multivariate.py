@@ -10,20 +10,20 @@ import numpyro.distributions as dist
 from numpyro.distributions import constraints
 
 from bayeshmm.data import Table
-from bayeshmm.model.basis import Basis
+from bayeshmm.kernels.statistics import Drawn, States
 from bayeshmm.model.batch import Lookup
-from bayeshmm.model.conjugate import Conjugate
-from bayeshmm.model.emissions.family import Columns, Family, Observed, scales_of
-from bayeshmm.model.emissions.gaussian import SHAPE, WIDTH
-from bayeshmm.model.emissions.wishart import (
+from bayeshmm.model.conjugate.base import Conjugate
+from bayeshmm.model.conjugate.normal_inverse_wishart import (
     DefaultWishart,
     MeanAndCovariance,
     NormalInverseWishart,
     whitening,
 )
-from bayeshmm.model.parameter import Axes, Slot, checked
-from bayeshmm.model.pytree import Array, Values
-from bayeshmm.model.states import Drawn, States
+from bayeshmm.model.emissions.family import Columns, Family, Observed, scales_of
+from bayeshmm.model.emissions.gaussian import SHAPE, WIDTH
+from bayeshmm.model.parameters.parameter import Axes, Slot, checked
+from bayeshmm.model.terms.basis import Basis
+from bayeshmm.support.pytree import Array, Values
 
 
 class MultivariateGaussian(Family):

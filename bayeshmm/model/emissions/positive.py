@@ -9,13 +9,13 @@ from jax.scipy.special import gammainc, gammaln, ndtr
 from numpyro.distributions import constraints
 
 from bayeshmm.data import Table
-from bayeshmm.model.conjugate import TINY, Conjugate
+from bayeshmm.kernels.statistics import States
+from bayeshmm.model.conjugate.base import TINY, Conjugate
 from bayeshmm.model.emissions.family import Columns, Family, Observed
 from bayeshmm.model.emissions.gaussian import WIDTH, Gaussian, scale_prior
 from bayeshmm.model.emissions.scaling import scale_of
-from bayeshmm.model.parameter import Slot
-from bayeshmm.model.pytree import Array, Values
-from bayeshmm.model.states import States
+from bayeshmm.model.parameters.parameter import Slot
+from bayeshmm.support.pytree import Array, Values
 
 
 class PositiveFamily(Family):

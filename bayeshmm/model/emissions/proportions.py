@@ -10,10 +10,10 @@ from numpyro.distributions import constraints
 from scipy.special import logit
 
 from bayeshmm.data import Table
-from bayeshmm.model.conjugate import TINY
+from bayeshmm.model.conjugate.base import TINY
 from bayeshmm.model.emissions.family import Columns, Family, Observed, scales_of
 from bayeshmm.model.emissions.scaling import scale_of
-from bayeshmm.model.pytree import Array, Values
+from bayeshmm.support.pytree import Array, Values
 
 
 class Beta(Family):

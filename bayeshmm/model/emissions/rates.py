@@ -8,14 +8,14 @@ import numpyro.distributions as dist
 from numpyro.distributions import constraints
 
 from bayeshmm.data import Table
-from bayeshmm.kernels.trellis import safe_log
-from bayeshmm.model.conjugate import Gamma
+from bayeshmm.kernels.arithmetic import safe_log
+from bayeshmm.kernels.statistics import States
+from bayeshmm.model.conjugate.gamma import Gamma
 from bayeshmm.model.emissions.family import Columns, Family, Observed
 from bayeshmm.model.emissions.large import gamma_tail, poisson
 from bayeshmm.model.emissions.special import log_factorial
-from bayeshmm.model.parameter import Slot
-from bayeshmm.model.pytree import Array, Values
-from bayeshmm.model.states import States
+from bayeshmm.model.parameters.parameter import Slot
+from bayeshmm.support.pytree import Array, Values
 
 
 class RateFamily(Family):

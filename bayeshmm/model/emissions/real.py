@@ -12,7 +12,7 @@ from bayeshmm.model.emissions.family import Family, Observed
 from bayeshmm.model.emissions.gaussian import WIDTH, scale_prior
 from bayeshmm.model.emissions.scaling import scale_of
 from bayeshmm.model.emissions.special import log_rising
-from bayeshmm.model.pytree import Array, Values
+from bayeshmm.support.pytree import Array, Values
 
 
 class StudentT(Family):

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayeshmm.model.pytree import Array
+from bayeshmm.support.pytree import Array
 
 # The median of |x| for a standard normal x.
 _MEDIAN_DEVIATION = 0.6745

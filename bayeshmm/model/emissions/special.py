@@ -8,7 +8,7 @@ from jax.scipy.special import i0e
 from scipy.special import gammaln
 
 from bayeshmm.model.emissions.large import betainc
-from bayeshmm.model.pytree import Array
+from bayeshmm.support.pytree import Array
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(24)
 _SHIFT = 10

@@ -9,17 +9,17 @@ import numpy as np
 import numpyro.distributions as dist
 
 from bayeshmm.model.batch import Batch
-from bayeshmm.model.channel import Channel
+from bayeshmm.model.emissions.channel import Channel
 from bayeshmm.model.emissions.family import Family, Observed
 from bayeshmm.model.joint import Joint
-from bayeshmm.model.parameter import Parameter
-from bayeshmm.model.priors import Stored
-from bayeshmm.model.pytree import Array, Values
+from bayeshmm.model.parameters.parameter import Parameter
+from bayeshmm.model.parameters.priors import Stored
+from bayeshmm.model.parameters.spanning import Spanning
 from bayeshmm.model.rescaling.conjugates import rescaled_prior
 from bayeshmm.model.rescaling.covariances import expected_covariances
 from bayeshmm.model.rescaling.spreads import FEWEST
-from bayeshmm.model.spanning import Spanning
 from bayeshmm.model.specification import Specification
+from bayeshmm.support.pytree import Array, Values
 
 _UNLIKELY = 4  # a value is in the tail of a prior this far below its highest log density
 _ROOM = 4  # the factor by which a spanning prior reaches past the values that it is to cover

@@ -9,14 +9,17 @@ from functools import singledispatch
 import numpy as np
 from scipy.special import gammaln
 
-from bayeshmm.model.blend import Blend
-from bayeshmm.model.conjugate import Conjugate, Dirichlet, Gamma
-from bayeshmm.model.emissions.gaussian import SHAPE, WIDTH, MeanAndVariance
-from bayeshmm.model.emissions.wishart import MeanAndCovariance
-from bayeshmm.model.product import Product
-from bayeshmm.model.pytree import Values
+from bayeshmm.model.conjugate.base import Conjugate
+from bayeshmm.model.conjugate.blend import Blend
+from bayeshmm.model.conjugate.dirichlet import Dirichlet
+from bayeshmm.model.conjugate.gamma import Gamma
+from bayeshmm.model.conjugate.normal_inverse_gamma import MeanAndVariance
+from bayeshmm.model.conjugate.normal_inverse_wishart import MeanAndCovariance
+from bayeshmm.model.conjugate.product import Product
+from bayeshmm.model.emissions.gaussian import SHAPE, WIDTH
 from bayeshmm.model.rescaling.covariances import expected_covariances
 from bayeshmm.model.rescaling.spreads import FEWEST, expected_spreads, suits
+from bayeshmm.support.pytree import Values
 
 _FEW_COLUMNS = 3  # a weak prior on a covariance is harmless up to here
 _FEW_SYMBOLS = 20  # and so is one count a symbol

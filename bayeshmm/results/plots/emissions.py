@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from bayeshmm.model.precision import double
 from bayeshmm.results.base import Fitted
 from bayeshmm.results.blocks import spread_draws
 from bayeshmm.results.columns import codes_by_column
-from bayeshmm.results.decoding import smooth
 from bayeshmm.results.labels import interval_names
 from bayeshmm.results.plots import marginals, style, timeline
+from bayeshmm.results.states.decoding import smooth
+from bayeshmm.support.precision import double
 
 _DRAWS = 200
 _POINTS = 200  # along a curve

@@ -8,11 +8,11 @@ import jax
 import numpy as np
 
 from bayeshmm.data import Table, grid
-from bayeshmm.inference.chains import key_of, seed_words
-from bayeshmm.model.channel import Channel
+from bayeshmm.model.emissions.channel import Channel
 from bayeshmm.model.emissions.family import Observed
-from bayeshmm.model.pytree import Array, Values
 from bayeshmm.results.columns import lags_of, symbols_of
+from bayeshmm.support.pytree import Array, Values
+from bayeshmm.support.seeds import key_of, seed_words
 
 _STEPS = 150  # at which a density that depends on covariates or lags is averaged
 

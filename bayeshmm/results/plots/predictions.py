@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from bayeshmm.results.forecast import Forecast
 from bayeshmm.results.plots import style, timeline
+from bayeshmm.results.prediction.forecast import Forecast
 
 _MAX_LAG = 30
 _SHADES = [0.1, 0.5, 0.9]  # the probabilities of symbols that the legend shows

@@ -7,10 +7,10 @@ import pandas as pd
 
 from bayeshmm.data import Table
 from bayeshmm.data.grid import positions
-from bayeshmm.model.precision import double
 from bayeshmm.results.base import Fitted
-from bayeshmm.results.decoding import smooth
 from bayeshmm.results.plots import style, timeline
+from bayeshmm.results.states.decoding import smooth
+from bayeshmm.support.precision import double
 
 _ROWS = 600  # of sequences, about a pixel each
 

@@ -10,19 +10,19 @@ import numpy as np
 from numpyro.distributions import Distribution
 
 from bayeshmm.data import Table
-from bayeshmm.inference.convergence import Mixing
+from bayeshmm.inference.mcmc.convergence import Mixing
+from bayeshmm.model.component import Part
 from bayeshmm.model.joint import Joint
-from bayeshmm.model.labelled import LabelledArray
-from bayeshmm.model.links import Centring
-from bayeshmm.model.parameter import Parameter
-from bayeshmm.model.part import Part
-from bayeshmm.model.precision import double
-from bayeshmm.model.priors import Stored
+from bayeshmm.model.parameters.labelled import LabelledArray
+from bayeshmm.model.parameters.links import Centring
+from bayeshmm.model.parameters.parameter import Parameter
+from bayeshmm.model.parameters.priors import Stored
 from bayeshmm.results.base import Fitted
 from bayeshmm.results.storage import container
 from bayeshmm.results.storage.classes import Name, allowed
 from bayeshmm.results.storage.groups import public_groups
 from bayeshmm.results.storage.values import Reader, Writer, fields_of
+from bayeshmm.support.precision import double
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayeshmm.model.parameter import Axes
+from bayeshmm.model.parameters.parameter import Axes
 from bayeshmm.results.base import Fitted
+from bayeshmm.results.checks.replicates import observed_values
 from bayeshmm.results.export import sample_stats
-from bayeshmm.results.replicates import observed_values
 
 if TYPE_CHECKING:
     import xarray as xr

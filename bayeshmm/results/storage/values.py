@@ -11,7 +11,7 @@ from numpyro.distributions import Distribution, constraints, transforms
 
 from bayeshmm.data import storage
 from bayeshmm.model.emissions.family import Family
-from bayeshmm.model.priors import Stored
+from bayeshmm.model.parameters.priors import Stored
 from bayeshmm.results.storage.classes import USER, Name, allowed, is_record
 
 # An array up to this size is written out in the JSON, since each netCDF variable is slow to make.

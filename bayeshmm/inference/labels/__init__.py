@@ -1,0 +1,1 @@
+"""Which state is which."""

@@ -1,0 +1,84 @@
+"""Blocked Gibbs: all states by forward filtering and backward sampling, then all parameters."""
+
+from dataclasses import dataclass, replace
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from bayeshmm.inference.compiling import compiled
+from bayeshmm.inference.mcmc.chains import BLOCK, Sampler
+from bayeshmm.inference.mcmc.overrelaxation import CORRELATION, overrelaxed
+from bayeshmm.inference.mcmc.splitmix import SPLITMIX
+from bayeshmm.kernels import exact
+from bayeshmm.kernels.statistics import Drawn
+from bayeshmm.model.batch import Batch
+from bayeshmm.model.conjugate.base import xlogy
+from bayeshmm.model.joint import Joint
+from bayeshmm.support.pytree import Array, Values
+from bayeshmm.support.seeds import key_of
+
+# The first sweep counts the data this much, so chains start twice as wide as the posterior.
+_DISPERSAL = 0.25
+
+
+def obstacles(joint: Joint) -> list[str]:
+    """The parameters that have no conjugate update."""
+    parts = [part for part in joint.parts if not part.closed_form]
+    return [parameter.name for part in parts for parameter in part.parameters if parameter.size]
+
+
+def sweep(
+    joint: Joint, batch: Batch, params: Values, key: Array, weight: Array, correlation: Array
+) -> tuple[Values, Array]:
+    """New parameters, and the log-likelihood of the old ones."""
+    path_key, draw_key, accept_key, *keys = jax.random.split(key, 3 + len(joint.parts))
+    path, log_increments = exact.sample_states(path_key, joint.trellis(params, batch))
+    states = Drawn(path, batch.first, joint.num_states, path_key)
+    work = [x for x in zip(joint.parts, batch.inputs, keys, strict=True) if x[0].conjugate]
+    posteriors = [
+        part.posterior(params, inputs, replace(states, key=key), weight)
+        for part, inputs, key in work
+    ]
+    drawn = dict(params)
+    moved = overrelaxed(draw_key, posteriors, [x[0].own(params) for x in work], correlation)
+    for (part, _, _), values in zip(work, moved, strict=True):
+        drawn |= part.prefixed(values)
+    drawn = joint.complete(drawn)
+    if joint.initial.is_stationary:
+        # The conjugate draw ignores the first states, so it is a Metropolis proposal.
+        starts = joint.initial.statistics(params, batch.inputs[1], states)
+        log_ratio = (xlogy(starts, drawn["initial"]) - xlogy(starts, params["initial"])).sum()
+        accept = jnp.log(jax.random.uniform(accept_key)) < log_ratio
+        for name in ("transition", "initial"):
+            drawn[name] = jnp.where(accept, drawn[name], params[name])
+    return drawn, log_increments.sum()
+
+
+@dataclass(frozen=True)
+class Gibbs(Sampler):
+    """The state of a chain is its packed parameters."""
+
+    name = "gibbs"
+    stats = ("lp",)
+
+    @staticmethod
+    @compiled
+    def block(
+        joint: Joint, batch: Batch, state: Array, words: Array, span: Array
+    ) -> tuple[Array, Array]:
+        begin, count, thin = span
+        # With every state known there is no memory to undo.
+        correlation = jnp.where((batch.real & (batch.known < 0)).any(), CORRELATION, 0)
+
+        def step(i: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            packed, rows = carry
+            params = joint.unpack(packed)
+            key, is_first = key_of(words, begin + i, SPLITMIX), begin + i == 0
+            settings = jnp.where(is_first, _DISPERSAL, 1), jnp.where(is_first, 0, correlation)
+            drawn, log_likelihood = sweep(joint, batch, params, key, *settings)
+            row = jnp.append(packed, log_likelihood + joint.log_prior(params))
+            return joint.pack(drawn), lax.dynamic_update_index_in_dim(rows, row, i // thin, 0)
+
+        rows = jnp.zeros((BLOCK, len(state) + 1))
+        return lax.fori_loop(jnp.int32(0), count * thin, step, (state, rows))

@@ -1,0 +1,1 @@
+"""The modes of a posterior, and their masses."""

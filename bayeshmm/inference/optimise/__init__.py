@@ -1,0 +1,1 @@
+"""From one start to a local optimum."""

@@ -1,0 +1,1 @@
+"""Passes over the data. Above the kernels, only this package knows of lanes and windows."""

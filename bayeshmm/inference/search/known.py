@@ -1,0 +1,21 @@
+"""Data that leave no state hidden, so that there is nothing to search for."""
+
+from bayeshmm.model.batch import Batch
+from bayeshmm.model.emissions.visible import Visible
+from bayeshmm.model.joint import Joint
+
+
+def reveals_states(joint: Joint, batch: Batch) -> bool:
+    """Whether the data give the state of every step."""
+    revealed = ~batch.real | (batch.known >= 0)
+    for channel, observed in zip(joint.channels, batch.inputs[2:], strict=True):
+        if isinstance(channel, Visible):
+            revealed = revealed | observed["seen"]
+    return bool(revealed.all())
+
+
+def hides_nothing(joint: Joint, batch: Batch) -> bool:
+    """Whether, besides, no family hides a component, the source of a zero or part of a row."""
+    channels = zip(joint.channels, batch.inputs[2:], strict=True)
+    hides_more = any(channel.family.hides_more(observed) for channel, observed in channels)
+    return reveals_states(joint, batch) and not hides_more

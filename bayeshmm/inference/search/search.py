@@ -1,0 +1,140 @@
+"""The search for optima: a race, on a part of long data, and then the best few climb to the top."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from bayeshmm.inference.labels.relabel import in_order, matching
+from bayeshmm.inference.labels.symmetry import Symmetry, state_axes
+from bayeshmm.inference.optimise.optimum import Optimum, begin_at, best_first
+from bayeshmm.inference.optimise.problem import Problem, decode
+from bayeshmm.inference.search.init import Init
+from bayeshmm.inference.search.known import reveals_states
+from bayeshmm.inference.search.multistart import WAVE, Race
+from bayeshmm.inference.search.stretches import Stretches
+from bayeshmm.model.batch import Batch
+from bayeshmm.support.workers import Workers, no_tick
+
+_FINALISTS = 7
+
+
+@dataclass
+class Search:
+    """One search. Its lists of optima are proper, distinct and best first.
+
+    Attributes:
+        margin: Optima this far behind the best in the race are climbed to the top too.
+        failures: Gathers words for the climbs that collapsed.
+    """
+
+    problem: Problem
+    symmetry: Symmetry
+    workers: Workers
+    max_iter: int
+    tol: float
+    seed: int
+    margin: float = 3.0
+    failures: list[str] = field(default_factory=list)
+
+    def run(self, restarts: int | None, init: Init | None) -> list[Optimum]:
+        """Optima from `init` if given and from guesses, with `restarts` starts in all.
+
+        By default there are as many starts as it takes, or one if `init` leaves nothing open.
+        """
+        joint = self.problem.joint
+        if reveals_states(joint, self.problem.batch):
+            # No guess could differ from the next, so one start will do.
+            if init is None or not init.is_whole:
+                given = {} if init is None else init.values
+                packed = self.problem.from_guess(self.problem.batch.known, -np.inf, no_tick)
+                init = Init(joint.unpack(packed) | given, True)
+            restarts = 1
+        if init is None:
+            return self._from_guesses(restarts)
+        if restarts is not None and restarts < WAVE:
+            found = self._from_guesses(restarts - 1) if restarts > 1 else []
+        else:
+            found = [] if restarts is None and init.is_whole else self._from_guesses(restarts)
+        if init.is_whole:
+            return best_first(found + self.finish([joint.pack(joint.start | init.values)]))
+        own = self._from_part(init, found, restarts == 1)
+        # A dict of values says where to start. A fit of another model is only a lead.
+        competes = restarts is not None or init.path is not None
+        return self.merged(own, found if competes else [])
+
+    def finish(self, starts: list[np.ndarray]) -> list[Optimum]:
+        """The optima above these packed parameters."""
+        return self._to_the_top([begin_at(self.problem.inside(packed)) for packed in starts])
+
+    def merged(self, optima: list[Optimum], more: list[Optimum]) -> list[Optimum]:
+        return self._whole.merged(optima, more)
+
+    def _from_guesses(self, restarts: int | None) -> list[Optimum]:
+        stretches = Stretches.of(self.problem.joint, self.problem.batch)
+        if stretches is None:
+            return self._finish_best(self._whole.run(restarts))
+        ends = self._race_on(stretches.part()).run(restarts)
+        # All the data may show a move or a symbol that the part lacks.
+        ends = [end._replace(packed=self.problem.nudged(end.packed)) for end in ends]
+        if not ends or (restarts or WAVE) < WAVE:
+            return self._finish_best(ends)
+        joint, leader = self.problem.joint, ends[0].packed
+        unusual = stretches.unusual(lambda part: decode(joint, part, leader))
+        if not len(unusual):
+            return self._finish_best(ends)
+        race = self._race_on(stretches.part(unusual))
+        others = race.varied(race.heated([begin_at(leader)], "Climbing"), False)
+        # This race has more than its share of odd steps, so only all the data can judge its winner.
+        starts = [begin_at(end.packed) for end in self._finalists(ends)]
+        starts += [begin_at(self.problem.nudged(end.packed)) for end in self._finalists(others)]
+        return self._finish_best(self._whole.distinct(self._whole.heated(starts, "Climbing")))
+
+    def _from_part(self, init: Init, found: list[Optimum], is_lone: bool) -> list[Optimum]:
+        """Optima from starts that hold the values of `init`, and differ in the rest."""
+        joint, race, rests = self.problem.joint, self._whole, []
+        plain = joint.pack(joint.start | init.values)
+        path = decode(joint, self.problem.batch, plain)[0] if init.path is None else init.path
+        emissions = [p for channel in joint.channels for p in channel.parameters if state_axes(p)]
+        given = [init.values[p.name] for p in emissions if p.name in init.values]
+        if init.path is not None or any(np.ptp(value, 0).any() for value in given):
+            guess = race.guesser.agreeing_with_known(path)
+            rests.append(joint.unpack(self.problem.from_path(guess, init.values, no_tick)))
+        else:
+            guess = race.guesser.guess(0, self.seed)
+            rests.append(joint.unpack(self.problem.from_guess(guess, -6.0, no_tick)))
+        for optimum in found:
+            order = matching(joint, self.symmetry, joint.unpack(optimum.packed), rests[0])
+            rests.append(joint.unpack(in_order(joint, optimum.packed, order)))
+        starts = [joint.pack(rest | init.values) for rest in rests]
+        if is_lone:
+            return self.finish(starts)
+        starts = [begin_at(self.problem.inside(packed)) for packed in [*starts, plain]]
+        ends = race.climbed(race.heated(starts, "Trying start values"), len(starts))
+        return self._finish_best(ends if init.has_labels else race.varied(ends, False))
+
+    def _finish_best(self, ends: list[Optimum]) -> list[Optimum]:
+        """Those within the margin climbed to the top; the next ones if all those collapse."""
+        while ends:
+            finalists = self._finalists(ends)
+            if tops := self._to_the_top(finalists):
+                return tops
+            ends = ends[len(finalists) :]
+        return []
+
+    def _finalists(self, ends: list[Optimum]) -> list[Optimum]:
+        """The best few, and more for a wider margin."""
+        few = ends[: 1 + min(int(self.margin), _FINALISTS)]
+        return [end for end in few if end.objective >= few[0].objective - self.margin]
+
+    def _to_the_top(self, starts: list[Optimum]) -> list[Optimum]:
+        task = partial(self.problem.finish, self.max_iter, self.tol)
+        return self._whole.distinct(self._whole.each(task, starts, "Climbing", 200))
+
+    @cached_property
+    def _whole(self) -> Race:
+        return self._race_on(self.problem.batch)
+
+    def _race_on(self, batch: Batch) -> Race:
+        settings = self.workers, self.max_iter, self.seed, self.margin, self.failures
+        return Race(replace(self.problem, batch=batch), self.symmetry, *settings)

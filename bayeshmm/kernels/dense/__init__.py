@@ -1,0 +1,1 @@
+"""The same recursions, tuned for a dense transition matrix."""

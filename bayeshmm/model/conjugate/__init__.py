@@ -1,0 +1,1 @@
+"""Conjugate priors, which give a model EM, Gibbs and variational Bayes."""

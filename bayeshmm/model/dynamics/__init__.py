@@ -1,0 +1,1 @@
+"""How the states move: the initial distribution and the transitions."""

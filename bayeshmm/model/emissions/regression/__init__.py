@@ -1,0 +1,1 @@
+"""Switching regression and autoregression."""

@@ -1,0 +1,346 @@
+"""One named array of a model: fixed, or free in a space with a prior."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from numpyro.distributions import Distribution, constraints
+
+from bayeshmm.data.column import show_all
+from bayeshmm.model.parameters.labelled import Axes, LabelledArray, aligned, with_labels
+from bayeshmm.model.parameters.priors import Restricted, Stored, show
+from bayeshmm.model.parameters.spaces import Bounded, Space, space_of
+from bayeshmm.model.parameters.supports import (
+    Support,
+    base_of,
+    bounds,
+    is_kind,
+    support_of,
+    typical,
+    typical_spread,
+    unwrapped_prior,
+)
+from bayeshmm.model.parameters.tied import start_in, tied_space
+from bayeshmm.support.pytree import Array, Values, pytree, static
+
+STATE_DIMS = ("state", "from_state", "to_state")
+
+
+@dataclass(frozen=True, eq=False)
+class Shared:
+    """One value for all states, with the default prior or the NumPyro distribution `prior`."""
+
+    prior: Distribution | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.prior, Distribution | None):
+            raise ValueError(
+                f"Shared takes a NumPyro distribution as its prior, got {self.prior!r}. "
+                "To fix the parameter, give the number itself."
+            )
+
+
+def _without_names(axes: Axes) -> tuple:
+    return tuple((dim in STATE_DIMS and dim, len(labels)) for dim, labels in axes)
+
+
+@pytree
+class Parameter:
+    """A parameter whose shape and prior are settled.
+
+    Attributes:
+        start: The value if it is fixed, and otherwise a typical value under the prior.
+        space: None if the value is fixed, or follows from other parameters.
+        prior: None if there is none, or if the part's conjugate prior covers it.
+    """
+
+    name: str = static()
+    axes: Axes = static(key=_without_names)
+    start: Array
+    space: Space | None = None
+    prior: Stored | None = None
+
+    @property
+    def dims(self) -> tuple[str, ...]:
+        return tuple(dim for dim, _ in self.axes)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return shape_of(self.axes)
+
+    @property
+    def size(self) -> int:
+        """The number of free coordinates."""
+        return 0 if self.space is None else self.space.size(self.shape)
+
+    @property
+    def against(self) -> Any:
+        """The `LogOdds` of moves, if the values are relative to each row's reference move."""
+        return None
+
+    def rebased(self, values: np.ndarray) -> np.ndarray:
+        """Values whose states were renamed, made relative to the reference moves again."""
+        return values
+
+    def taken_from(self, other: "Parameter", value: np.ndarray) -> np.ndarray:
+        """Another fit's `value`, with its symbols, columns and terms in this one's order."""
+        ours = dict(self.axes)
+        for axis, (dim, labels) in enumerate(other.axes):
+            if dim not in STATE_DIMS and set(ours.get(dim, ())) == set(labels):
+                place = {name: i for i, name in enumerate(labels)}
+                value = np.take(value, [place[name] for name in ours[dim]], axis)
+        return value
+
+    def varies(self) -> np.ndarray:
+        """Which entries are estimated."""
+        return np.zeros(self.shape, bool) if self.space is None else self.space.varies(self.shape)
+
+    def average(self, draws: np.ndarray) -> np.ndarray:
+        """The mean over the first axis. Fixed values stay exactly as they are."""
+        if self.space is not None:
+            return np.asarray(self.space.average(draws))
+        return np.asarray(draws.mean(0) if self.varies().any() else draws[0])
+
+    def constrain(self, free: Array, params: Values) -> tuple[Array, Array]:
+        """The value and log Jacobian at `free`. `params` holds the parameters before this one."""
+        return (self.start, 0.0) if self.space is None else self.space.constrain(free, self.shape)
+
+    def unconstrain(self, params: Values) -> Array:
+        """The inverse of `constrain`."""
+        return np.zeros(0) if self.space is None else self.space.unconstrain(params[self.name])
+
+    def distribution(self, params: Values) -> Distribution | None:
+        """The parameter's own prior, over its whole array."""
+        if self.prior is None:
+            return None
+        prior = self.prior.build()
+        prior = prior.expand(self.shape[: len(self.shape) - prior.event_dim])
+        assert self.space is not None
+        constraint = self.space.constraint
+        is_cut = constraint.event_dim and not is_kind(base_of(prior.support), constraint)
+        if is_cut or isinstance(self.space, Bounded):
+            prior = Restricted(prior, constraint)
+        return prior.to_event()
+
+    def log_prior(self, params: Values, sampling: Array) -> Array:
+        """The log density of the parameter's own prior; see `Part.log_prior`."""
+        prior = self.distribution(params)
+        return 0.0 if prior is None else prior.log_prob(params[self.name])
+
+    def declare(self, params: Values) -> Array:
+        """The value as a site of the NumPyro model."""
+        prior = self.distribution(params)
+        if prior is None:
+            return numpyro.deterministic(self.name, self.constrain(None, params)[0])
+        return numpyro.sample(self.name, prior)
+
+    def constants(self) -> list[np.ndarray]:
+        """The arrays, on the parameter's leading axes, by which the model tells states apart."""
+        if self.space is None:
+            return [self.start]
+        if self.prior is None:
+            return []
+        prior = unwrapped_prior(self.prior.build())
+        if not self.shape or len(prior.shape()) < len(self.shape):
+            return []
+        if not prior.batch_shape and not _treats_entries_alike(prior):
+            return [np.arange(self.shape[0])]
+        # The arguments that differ by state have the prior's leading axes.
+        return [
+            leaf
+            for leaf in jax.tree.leaves(Stored.of(prior))
+            if leaf.shape[:1] == self.shape[:1] and leaf.ndim >= len(prior.batch_shape)
+        ]
+
+    def describe(self) -> str | None:
+        """A line on the prior or fixed value, unless a conjugate prior covers it."""
+        if self.space is None:
+            return f"{self.name} = {show(self.start)}"
+        return None if self.prior is None else f"{self.name} ~ {self.prior}"
+
+
+@dataclass(frozen=True, eq=False)
+class Slot:
+    """What the user asked of one parameter, once its shape is known."""
+
+    name: str
+    axes: Axes
+    constraint: constraints.Constraint
+    fixed: np.ndarray | None = None
+    prior: Distribution | None = None
+
+    @classmethod
+    def of(cls, name: str, axes: Axes, constraint: constraints.Constraint, argument: Any) -> "Slot":
+        """Read a family's argument: None, a prior, `Shared` or a value. `axes` start with state."""
+        if isinstance(argument, Shared):
+            axes, argument = axes[1:], argument.prior
+        shape = shape_of(axes)
+        if argument is None:
+            return cls(name, axes, constraint)
+        if not isinstance(argument, Distribution):
+            return cls(name, axes, constraint, fixed=checked(name, argument, axes, constraint))
+        _require_in_order(name, argument, axes)
+        prior = Stored.of(argument).build()
+        if not broadcasts(prior.shape(), shape) or prior.event_dim < constraint.event_dim:
+            raise ValueError(
+                f"The prior for {name} has shape {prior.shape()}, but {name} has {show_axes(axes)}"
+                + (
+                    " and needs a prior over whole rows or matrices."
+                    if constraint.event_dim
+                    else "."
+                )
+            )
+        if prior.support.is_discrete:
+            raise ValueError(f"The prior for {name} must be a continuous distribution.")
+        return cls(name, axes, constraint, prior=prior)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return shape_of(self.axes)
+
+    @property
+    def shared(self) -> bool:
+        return not self.axes or self.axes[0][0] != "state"
+
+    def full(self, value: Array) -> np.ndarray:
+        """`value` in the parameter's shape."""
+        return np.array(np.broadcast_to(np.asarray(value, float), self.shape))
+
+    def under_conjugate(self, centre: Array, unit: Array) -> Parameter:
+        """The parameter when its part's conjugate prior covers it."""
+        if self.fixed is not None:
+            return Parameter(self.name, self.axes, self.fixed)
+        space = space_of(self.constraint, self.shape, self.full(centre), self.full(unit))
+        return Parameter(self.name, self.axes, self.full(centre), space)
+
+    def independent(self, default: Distribution | None) -> Parameter:
+        """The parameter with a prior of its own: the user's, or else `default`."""
+        if self.fixed is not None:
+            return Parameter(self.name, self.axes, self.fixed)
+        assert default is not None
+        prior = default if self.prior is None else self.prior
+        centre, unit = self.full(typical(default)), self.full(typical_spread(default))
+        try:
+            support = support_of(prior)
+            space = space_of(self.constraint, self.shape, centre, unit, support)
+            space = tied_space(space, support, self.shape)
+        except ValueError as error:
+            raise ValueError(f"The prior for {self.name} cannot be used: {error}.") from None
+        start = self.full(typical(prior))
+        if not self.constraint.event_dim:
+            start = _inside(start, centre, self.constraint, support)
+        start = np.where(np.isfinite(start), start, centre)
+        if space.constraint.event_dim:
+            start = start_in(space, start, self.shape)
+        return Parameter(self.name, self.axes, start, space, Stored.of(prior))
+
+
+def shape_of(axes: Axes) -> tuple[int, ...]:
+    return tuple(len(labels) for _, labels in axes)
+
+
+def show_axes(axes: Axes) -> str:
+    return f"shape {shape_of(axes)} ({', '.join(dim for dim, _ in axes) or 'one number'})"
+
+
+def broadcasts(shape: tuple[int, ...], to: tuple[int, ...]) -> bool:
+    """Whether an array of `shape` can fill the shape `to`."""
+    pairs = zip(shape[::-1], to[::-1], strict=False)
+    return len(shape) <= len(to) and all(have in (1, want) for have, want in pairs)
+
+
+def checked(name: str, value: Any, axes: Axes, constraint: constraints.Constraint) -> np.ndarray:
+    """A value that the user gave for a parameter, in its full shape and the order of `axes`."""
+    shape, is_simplex = shape_of(axes), isinstance(constraint, type(constraints.simplex))
+    value = aligned(name, value, axes, absent=0.0 if is_simplex else None)
+    try:
+        array = np.array(value, float)
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"{name} must be a number or an array of numbers, got {value!r}."
+        ) from None
+    whole = (
+        array.shape[array.ndim - constraint.event_dim :]
+        == shape[len(shape) - constraint.event_dim :]
+    )
+    if not broadcasts(array.shape, shape) or not whole:
+        raise ValueError(f"{name} must have shape {shape}, got {array.shape}.")
+    array = np.array(np.broadcast_to(array, shape))
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} must be finite, got {show(array)}.")
+    if is_simplex:
+        total = array.sum(-1, keepdims=True)
+        # Probabilities are often typed or published to three decimals.
+        if (array < 0).any() or (abs(total - 1) > 2e-3).any():
+            raise ValueError(
+                f"{name} must hold probabilities that sum to 1 in each row, got {show(array)} "
+                f"with sums {show(total.ravel())}."
+            )
+        return array / total
+    if not np.all(constraint(array)):
+        low, high = bounds(constraint)
+        rule = (
+            f"between {show(low)} and {show(high)}"
+            if np.isfinite(high).any()
+            else f"above {show(low)}"
+        )
+        if is_kind(constraint, constraints.positive_definite):
+            rule = "symmetric and positive definite"
+        elif constraint.event_dim:
+            rule = f"in the support of its prior ({constraint})"
+        raise ValueError(f"{name} must be {rule}, got {show(array)}.")
+    return array
+
+
+def _require_in_order(name: str, prior: Distribution, axes: Axes) -> None:
+    """NumPyro reads its arguments by position, so any labels on them must agree with that."""
+    for given in map(with_labels, jax.tree.leaves(prior)):
+        if not isinstance(given, LabelledArray):
+            continue
+        if not np.array_equal(aligned(f"The prior for {name}", given, axes), given.values):
+            order = " by ".join(f"{dim} [{show_all(labels)}]" for dim, labels in axes)
+            raise ValueError(
+                f"The prior for {name} has the argument {given!r}, which NumPyro reads by "
+                f"position. Put it in the model's order, {order}, as with .reindex()."
+            )
+
+
+def _treats_entries_alike(prior: Distribution) -> bool:
+    """Whether only its arguments can tell apart the entries of a prior over vectors."""
+    if isinstance(prior, dist.ImproperUniform):
+        tie = Support.of(prior.support).tie
+        return tie is None or is_kind(tie, constraints.simplex, constraints.zero_sum(1))
+    return isinstance(prior, dist.Dirichlet | dist.ZeroSumNormal)
+
+
+def _inside(
+    start: np.ndarray, other: np.ndarray, constraint: constraints.Constraint, support: Support
+) -> np.ndarray:
+    """`start` where it is strictly inside all bounds, else `other`, else any point that is."""
+    low, high = bounds(constraint)
+    low, high = np.maximum(low, support.low), np.minimum(high, support.high)
+    with np.errstate(invalid="ignore"):
+        middle = np.where(
+            np.isinf(high), low + 1, np.where(np.isinf(low), high - 1, (low + high) / 2)
+        )
+    other = np.where((low < other) & (other < high), other, middle)
+    return np.where((low < start) & (start < high), start, other)
+
+
+def distinct_labels(name: str, labels: Any) -> tuple[Hashable, ...]:
+    """Labels as plain Python values, from the labels themselves or their number."""
+    is_count = isinstance(labels, int | np.integer) and not isinstance(labels, bool)
+    if not is_count and (isinstance(labels, str | set) or not np.iterable(labels)):
+        raise ValueError(f"{name} must be a whole number or a list of names, got {labels!r}.")
+    if not 0 < (labels if is_count else len(labels := list(labels))) <= 1_000_000:
+        raise ValueError(f"{name} must number from 1 to 1,000,000.")
+    if is_count:
+        return tuple(range(labels))
+    labels = tuple(label.item() if isinstance(label, np.generic) else label for label in labels)
+    if not all(isinstance(label, Hashable) for label in labels) or len(set(labels)) < len(labels):
+        raise ValueError(f"{name} must be distinct names, got {list(labels)}.")
+    return labels

@@ -1,0 +1,158 @@
+"""Spaces that a prior asks for, whose entries are tied together: in order, or to sum to zero."""
+
+import math
+
+import jax.numpy as jnp
+import numpy as np
+from numpyro.distributions import constraints, transforms
+
+from bayeshmm.model.parameters.priors import Stored
+from bayeshmm.model.parameters.spaces import Bounded, Covariance, Real, Shape, Simplex, Space
+from bayeshmm.model.parameters.supports import Support, is_kind
+from bayeshmm.support.pytree import Array, pytree
+
+_LEAST_GAP = 1e-9
+
+
+class _OrderedWithin(constraints.Constraint):
+    """Increasing vectors, whose entries each meet a constraint on single numbers."""
+
+    event_dim = 1
+
+    def __init__(self, entries: constraints.Constraint) -> None:
+        self.entries = entries
+
+    def __call__(self, x: Array) -> Array:
+        return constraints.ordered_vector(x) & self.entries(x).all(-1)
+
+    def feasible_like(self, prototype: Array) -> Array:
+        return transforms.biject_to(self)(jnp.zeros_like(prototype))
+
+    def tree_flatten(self) -> tuple:
+        return (self.entries,), (("entries",), {})
+
+    def __repr__(self) -> str:
+        return f"increasing, and {self.entries}"
+
+
+@transforms.biject_to.register(_OrderedWithin)
+def _onto_ordered(constraint: _OrderedWithin) -> transforms.Transform:
+    steps = [transforms.OrderedTransform(), transforms.biject_to(constraint.entries)]
+    return transforms.ComposeTransform(steps)
+
+
+@pytree
+class Ordered(Space):
+    """Values of `entries` that increase along the last axis, by their first and their log gaps."""
+
+    entries: Real | Bounded
+
+    @property
+    def constraint(self) -> constraints.Constraint:
+        return _OrderedWithin(self.entries.constraint)
+
+    def constrain(self, free: Array, shape: Shape) -> tuple[Array, Array]:
+        free = free.reshape(shape)
+        value, log_jacobian = self.entries.constrain(transforms.OrderedTransform()(free), shape)
+        return value, log_jacobian + free[..., 1:].sum()
+
+    def unconstrain(self, value: Array) -> Array:
+        # The search may propose values out of order, or equal.
+        free = self.entries.unconstrain(jnp.sort(value)).reshape(value.shape)
+        gaps = jnp.log(jnp.maximum(jnp.diff(free), _LEAST_GAP))
+        return jnp.concatenate([free[..., :1], gaps], -1).ravel()
+
+    def embed(self, value: np.ndarray) -> np.ndarray:
+        return self.entries.embed(value)
+
+
+@pytree
+class Bijected(Space):
+    """Any other constraint, through NumPyro's map onto it, in steps of `unit`.
+
+    Attributes:
+        moving: Which entries the constraint leaves free, as it does not a correlation's diagonal.
+    """
+
+    tie: Stored
+    unit: Array
+    moving: Array
+
+    @classmethod
+    def of(cls, tie: constraints.Constraint, shape: Shape, unit: Array = 1.0) -> "Bijected":
+        onto = transforms.biject_to(tie)
+        points = onto(np.random.default_rng(0).normal(size=(2, *onto.inverse_shape(shape))))
+        return cls(Stored.of(tie), np.array(unit), np.ptp(np.asarray(points), 0) > 1e-9)
+
+    @property
+    def constraint(self) -> constraints.Constraint:
+        return self.tie.build()
+
+    def size(self, shape: Shape) -> int:
+        return math.prod(self._map.inverse_shape(shape))
+
+    def constrain(self, free: Array, shape: Shape) -> tuple[Array, Array]:
+        free = self.unit * free.reshape(self._map.inverse_shape(shape))
+        value = self._map(free)
+        log_jacobian = self._map.log_abs_det_jacobian(free, value).sum()
+        return value, log_jacobian + free.size * jnp.log(self.unit)
+
+    def unconstrain(self, value: Array) -> Array:
+        return self._map.inv(value).ravel() / self.unit
+
+    def embed(self, value: np.ndarray) -> np.ndarray:
+        return value
+
+    def varies(self, shape: Shape) -> np.ndarray:
+        return self.moving
+
+    @property
+    def _map(self) -> transforms.Transform:
+        return transforms.biject_to(self.constraint)
+
+
+def tied_space(space: Space, support: Support, shape: Shape) -> Space:
+    """`space`, narrowed to the tie of a prior's `support`. ValueError if the two conflict."""
+    tie = support.tie
+    if isinstance(space, Simplex | Covariance):
+        covers_probabilities = np.all((support.low <= 0) & (support.high >= 1))
+        if covers_probabilities if isinstance(space, Simplex) else support.is_unbounded:
+            if tie is None or is_kind(tie, space.constraint):
+                return space
+            if is_kind(tie, constraints.corr_matrix) and isinstance(space, Covariance):
+                return Bijected.of(tie, shape)
+        rows = "rows of probabilities, such as a Dirichlet"
+        matrices = "covariance matrices, such as an InverseWishart"
+        raise ValueError(f"it must be over {rows if isinstance(space, Simplex) else matrices}")
+    if tie is None:
+        return space
+    if is_kind(tie, constraints.ordered_vector) and isinstance(space, Real):
+        centre, unit = (np.mean(x, -1, keepdims=True) for x in (space.centre, space.unit))
+        return Ordered(Real(centre, unit))
+    if isinstance(space, Bounded) and space.low is not None:
+        high = np.inf if space.high is None else space.high
+        if is_kind(tie, constraints.ordered_vector) and np.ndim(space.low + high) == 0:
+            return Ordered(space)
+        if is_kind(tie, constraints.simplex) and np.all((space.low <= 0) & (high >= 1)):
+            return Simplex.of(np.ones(shape, bool))
+    if not isinstance(space, Real):
+        raise ValueError(f"its support, {tie}, holds values that the parameter cannot take")
+    if is_kind(tie, constraints.simplex):
+        return Simplex.of(np.ones(shape, bool))
+    # Of the others, only a sum of zero holds in any unit.
+    step = np.mean(space.unit) if isinstance(tie, constraints.zero_sum) else 1.0
+    try:
+        return Bijected.of(tie, shape, step)
+    except NotImplementedError:
+        raise ValueError(f"NumPyro has no coordinates for its support, {tie}") from None
+
+
+def start_in(space: Space, start: np.ndarray, shape: Shape) -> np.ndarray:
+    """`start` if it lies in the space, and otherwise a point near the space's middle."""
+    if np.isfinite(start).all() and np.all(space.constraint(start)):
+        return start
+    if not isinstance(space, Ordered):
+        return np.asarray(space.constrain(np.zeros(space.size(shape)), shape)[0])
+    middle = space.entries.unconstrain(np.asarray(start)).reshape(shape).mean(-1, keepdims=True)
+    spread = middle + np.linspace(-0.3, 0.3, shape[-1])
+    return np.asarray(space.entries.constrain(spread, shape)[0])

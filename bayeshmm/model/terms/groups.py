@@ -1,0 +1,82 @@
+"""Which group each step belongs to."""
+
+from collections.abc import Hashable
+
+import jax.numpy as jnp
+import numpy as np
+
+from bayeshmm.data import Table
+from bayeshmm.data.column import show
+from bayeshmm.model.batch import Lookup
+from bayeshmm.support.pytree import Array, pytree
+
+MAX_GROUPS = 2000
+
+
+@pytree
+class Membership:
+    """The group of each step.
+
+    Attributes:
+        codes: Positions among the known groups, and after them among the new ones.
+        new: Holds nothing. Its length is the room for new groups, as compiled code needs to know.
+    """
+
+    codes: Array
+    new: Lookup
+
+    @classmethod
+    def of(cls, codes: np.ndarray, num_known: int) -> "Membership":
+        # Rounding up lets data with similar numbers of new groups share compiled code.
+        count = max(int(codes.max()) + 1 - num_known, 0)
+        room = count and max(1 << (count - 1).bit_length(), 8)
+        return cls(codes.astype(np.int32), Lookup(np.zeros(room)))
+
+    @property
+    def room(self) -> int:
+        return len(self.new.table)
+
+
+def group_column(argument: str, column: Hashable) -> None:
+    """Raise ValueError unless `column` can be the name of one."""
+    if isinstance(column, bool) or not isinstance(column, str | int):
+        raise ValueError(
+            f"{argument} must be the name of the column that holds the groups, got a "
+            f"{type(column).__name__}."
+        )
+
+
+def training_groups(table: Table, column: Hashable) -> tuple:
+    """The groups in the training data, in their declared or sorted order."""
+    groups = table.levels(column)
+    if not 2 <= len(groups) <= MAX_GROUPS:
+        raise ValueError(
+            f"Pooling needs 2 to {MAX_GROUPS:,} groups, but column {show(column)} has "
+            f"{len(groups):,}."
+        )
+    return groups
+
+
+def read_groups(table: Table, column: Hashable, known: tuple) -> Membership:
+    """Each sequence has one group, so the label may be missing in all of its rows but one."""
+    familiar = set(known)
+    groups = (*known, *(group for group in table.levels(column, known) if group not in familiar))
+    codes = table.codes(column, groups)
+    own = np.repeat(np.maximum.reduceat(codes, table.starts), table.lengths)
+    for step in np.flatnonzero(own < 0)[:1]:
+        raise ValueError(
+            f"{table.where(int(step), column)}: the group is missing in all rows of the sequence. "
+            "Give it one; a label not seen in training makes a new group."
+        )
+    for step in np.flatnonzero((codes >= 0) & (codes != own))[:1]:
+        raise ValueError(
+            f"{table.where(int(step), column)}: one sequence holds both groups "
+            f"{show(groups[codes[step]])} and {show(groups[own[step]])}. Split the rows into "
+            f"sequences, for example with Data(frame, sequence={show(column)})."
+        )
+    return Membership.of(own, len(known))
+
+
+def by_step(values: Array, membership: Membership) -> Array:
+    """The value (T, ...) of each step's group."""
+    return jnp.asarray(values).at[membership.codes].get(mode="promise_in_bounds")

@@ -1,0 +1,51 @@
+"""Coefficients on a log or log-odds scale that the data do not pin down."""
+
+import numpy as np
+
+from bayeshmm.model.dynamics.logit_coefficients import Standardised
+from bayeshmm.model.joint import Joint
+from bayeshmm.model.terms.basis import Basis, Coefficients
+from bayeshmm.results.base import Fitted
+from bayeshmm.results.labels import entry_names
+
+# On the link's scale. A climb towards infinity stops with errors in the hundreds.
+_LARGEST_ERROR = 50
+_LISTED = 6
+
+
+def largest_errors(fit: Fitted) -> np.ndarray:
+    """The standard error above which each packed entry is undetermined; NaN if there is none."""
+    joint = fit.joint
+    limits = {p.name: np.full(p.shape, np.nan) for p in joint.parameters}
+    for p in joint.transitions.parameters:
+        if isinstance(p.space, Standardised):
+            table, batch = fit.prepare(None)
+            terms = np.insert(batch.inputs[0]["terms"][: table.num_steps], 0, 1, axis=1)
+            limits[p.name][:] = _limits(terms @ p.space.basis.inverse, p.space.basis)
+    for i, channel in enumerate(joint.channels):
+        for p in channel.parameters:
+            if isinstance(p.space, Coefficients) and channel.family.support.is_discrete:
+                observed = fit.prepare(None).batch.inputs[2 + i]
+                terms = observed.get("inner", observed)["terms"][observed["seen"]]
+                limits[p.name][:] = _limits(terms, p.space.basis)
+    return joint.pack(limits)
+
+
+def _limits(standard_terms: np.ndarray, basis: Basis) -> np.ndarray:
+    """How far each coefficient must go to move some row by that much, if the others make up."""
+    weights = basis.inverse @ np.linalg.pinv(standard_terms)
+    return _LARGEST_ERROR * (weights**2).sum(1) / abs(weights).max(1)
+
+
+def describe(joint: Joint, undetermined: np.ndarray) -> list[str]:
+    """The problem with the packed entries at this mask, if there are any."""
+    entries = entry_names(joint)[undetermined[joint.varies]]
+    if entries.empty:
+        return []
+    more = f" and {len(entries) - _LISTED:,} more" * (len(entries) > _LISTED)
+    return [
+        f"The data do not determine {', '.join(entries[:_LISTED])}{more}. The usual cause is "
+        "separation: an outcome or a move never occurs, or always does, for some values of the "
+        "covariates, so the values shown are only where a climb towards infinity stopped. Use "
+        "fit_map or fit_bayes with the default priors, or fewer terms."
+    ]

@@ -1,0 +1,108 @@
+"""What the transition matrix implies.
+
+Each result is an xarray DataArray on ([chain, draw,] [at,] states). `at` is a dict or data frame of
+covariate values, held fixed, and of groups. Covariates left out are at their training mean; with
+no group the answer is the population's, and the group None is a new one, drawn afresh at each draw.
+"""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpyro.distributions import constraints
+
+from bayeshmm.inference.compiling import compiled
+from bayeshmm.model.dynamics import long_run, passage
+from bayeshmm.model.parameters.parameter import checked
+from bayeshmm.results.base import Fitted
+from bayeshmm.results.diagnostics import warn
+from bayeshmm.results.dynamics.conditions import Matrices
+from bayeshmm.support.limits import require_count
+from bayeshmm.support.precision import double
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+# With a smaller share of valid draws, the data speak against a chain in continuous time.
+_LEAST_VALID = 0.05
+_NO_RATES = (
+    "A chain in continuous time, seen at intervals, makes every move that it can make in several "
+    "hops, and does not alternate between states more often than by chance."
+)
+
+_stationary = compiled(long_run.stationary)
+
+
+@double
+def transition_matrix(fit: Fitted, at: Any = None, *, steps: int = 1) -> "xr.DataArray":
+    """P(state `steps` steps later = to_state | now = from_state)."""
+    steps = require_count("steps", steps, 0)
+    matrices = Matrices.of(fit, at)
+    values = matrices.flat if steps == 1 else passage.power(matrices.flat, steps)
+    return matrices.labelled(values, "transition")
+
+
+@double
+def stationary(fit: Fitted, at: Any = None) -> "xr.DataArray":
+    """The long-run share of time in each state. ValueError if it depends on the start."""
+    matrices = Matrices.of(fit, at)
+    possible = matrices.flat > 0
+    for moves in np.unique(possible[~possible.all((1, 2))], axis=0):
+        long_run.require_one_closed_class(moves, fit.states)
+    return matrices.labelled(np.asarray(_stationary(matrices.flat)), "stationary")
+
+
+@double
+def dwell_time(fit: Fitted, at: Any = None) -> "xr.DataArray":
+    """The expected number of steps that a visit to each state lasts; inf if it never ends.
+
+    Summarise a posterior's by quantiles, since their mean may not exist.
+    """
+    matrices = Matrices.of(fit, at)
+    # The moves are added up, since 1 less the diagonal loses digits in a sticky state.
+    leaving = (matrices.flat * (1 - np.eye(len(fit.states)))).sum(-1)
+    with np.errstate(divide="ignore", over="ignore"):
+        return matrices.labelled(1 / leaving, "dwell_time")
+
+
+@double
+def first_passage_time(fit: Fitted, at: Any = None) -> "xr.DataArray":
+    """The expected number of steps from from_state until the chain is next in to_state.
+
+    The diagonal holds return times. It is inf where the chain may never arrive. Summarise a
+    posterior's by quantiles, since their mean may not exist.
+    """
+    matrices = Matrices.of(fit, at)
+    return matrices.labelled(passage.first_passage(matrices.flat), "first_passage_time")
+
+
+@double
+def transition_rates(fit: Fitted, interval: float = 1.0, at: Any = None) -> "xr.DataArray":
+    """The rate matrix Q of a chain in continuous time, with transition = expm(Q * `interval`).
+
+    Rates are per unit of `interval`, the time between steps. ValueError if there is no such Q.
+    Draws of a posterior that have none are left out, which gives the posterior under the prior cut
+    to chains in continuous time; `attrs["valid_share"]` is the share that have one.
+    """
+    interval = float(checked("interval", interval, (), constraints.positive))
+    matrices = Matrices.of(fit, at)
+    rates, valid = passage.rates(matrices.flat)
+    valid = valid.reshape(matrices.values.shape[:3]).all(2)
+    share, count = float(valid.mean()), int(valid.sum(1).min())
+    if share < _LEAST_VALID or not count:
+        which = "the transition matrix" if valid.size == 1 else f"{1 - share:.1%} of the draws"
+        raise ValueError(
+            f"No valid rate matrix exists for {which}: its logarithm is complex or has a negative "
+            f"rate. {_NO_RATES} Sample more often, allow every move, or use transition_matrix()."
+        )
+    if share < 0.99:
+        left_out = (
+            f"{1 - share:.1%} of the draws have no valid rate matrix and are left out, so these "
+            f"rates assume a chain in continuous time. {count:,} draws a chain remain."
+        )
+        warn([left_out], stacklevel=3)
+    # Chains are cut to one length, so that ArviZ can still compare them.
+    kept = np.argsort(~valid, axis=1, kind="stable")[:, :count]
+    rates = rates.reshape(matrices.values.shape)[np.arange(len(kept))[:, None], kept]
+    result = replace(matrices, values=rates / interval)
+    return result.labelled(result.flat, "transition_rate").assign_attrs(valid_share=share)

@@ -1,0 +1,1 @@
+"""Queries that make new data."""

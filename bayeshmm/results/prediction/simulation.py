@@ -1,0 +1,96 @@
+"""New data from a fit."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayeshmm.data import Data, as_untimed
+from bayeshmm.data.grid import MAX_STEPS
+from bayeshmm.inference.over_draws import Answer, over_draws
+from bayeshmm.model.batch import Batch
+from bayeshmm.model.joint import Joint
+from bayeshmm.model.reading import in_order
+from bayeshmm.results.base import Fitted
+from bayeshmm.results.columns import by_column, observed_columns
+from bayeshmm.results.states.decoding import state_names
+from bayeshmm.support.limits import require_count, require_steps
+from bayeshmm.support.precision import double
+from bayeshmm.support.pytree import Array, Values
+from bayeshmm.support.seeds import seed_words
+
+
+@double
+def simulate(fit: Fitted, steps: Any, covariates: Any = None, *, seed: int = 0) -> pd.DataFrame:
+    """New data and their states, from one draw of the parameters picked at random.
+
+    Args:
+        steps: The length of one sequence, or a list of lengths for several.
+        covariates: A row for each step, if the model reads any, or one number or label a column.
+            Without its column of groups, each sequence is a new group.
+
+    Returns:
+        The model's columns ("y" for unnamed data), "state", and "sequence" if there are several.
+    """
+    several = np.ndim(steps) > 0
+    lengths = [require_count("steps", n) for n in (steps if several else [steps])]
+    if not 0 < sum(lengths) <= MAX_STEPS:
+        raise ValueError(f"simulate makes 1 to {MAX_STEPS:,} steps in all, got {sum(lengths):,}.")
+    require_steps(sum(lengths), len(fit.states))
+    sequence = np.repeat(np.arange(len(lengths)), lengths)
+    frame = _inputs(fit, covariates, sequence)
+    families, blank = observed_columns(fit.joint), frame.copy()
+    for column in families:
+        blank[column] = np.nan
+    table = as_untimed(Data(blank, sequence=sequence if several else None))
+    packed = fit.flat[np.random.default_rng(seed_words(seed)).integers(len(fit.flat))]
+    path, values = over_draws(
+        simulated, fit.joint, fit.joint.read(table), packed[None], seed=seed
+    ).each
+    drawn = by_column(fit.joint, [np.array(y[0, : len(frame)]) for y in values])
+    columns = {name: families[name].write(y) for name, y in drawn.items()}
+    for name, y in columns.items():
+        for row in np.flatnonzero(pd.isna(y))[:1]:
+            raise ValueError(
+                f"Column {name!r} cannot be simulated at row {row}: either a covariate is missing "
+                "there (a column that the model itself makes cannot be one), or the lags explode."
+            )
+    extras = {"state": state_names(fit, path[0, : len(frame)])} | (
+        {"sequence": sequence} if several else {}
+    )
+    for name in extras.keys() & (columns.keys() | set(frame)):
+        extras[f"simulated_{name}"] = extras.pop(name)
+    return pd.DataFrame(columns | {c: frame[c] for c in frame if c not in columns} | extras)
+
+
+def _inputs(fit: Fitted, covariates: Any, sequence: np.ndarray) -> pd.DataFrame:
+    """The columns that the model reads and does not make."""
+    frame = pd.DataFrame(index=pd.RangeIndex(len(sequence)))
+    if isinstance(covariates, Mapping):
+        covariates = {c: x if np.ndim(x) else [x] * len(frame) for c, x in covariates.items()}
+    if covariates is not None:
+        rows = as_untimed(covariates)
+        if len(rows.names) == 1 and not rows.labelled and rows.num_steps == len(frame):
+            lengths = np.bincount(sequence)
+            rows = replace(rows, lengths=lengths, names=(*range(len(lengths)),), past=0 * lengths)
+        given = in_order(fit.model, rows)
+        if given.num_steps != len(frame):
+            raise ValueError(f"covariates needs {len(frame)} rows, got {given.num_steps}.")
+        # A column of dates has become the time, and goes back in its place.
+        frame = pd.DataFrame({c: given.columns.get(c, given.step_times) for c in rows.columns})
+        if given.sequence_column in fit.model.group_columns:
+            frame[given.sequence_column] = pd.Index(given.names).repeat(given.lengths)
+    if missing := [column for column in fit.model.transitions.covariates if column not in frame]:
+        raise ValueError(f"The transitions depend on {missing}: pass their values in covariates=.")
+    for p in (p for p in fit.joint.pooled if p.by not in frame):
+        names = (f"new {i}" for i in range(sequence[-1] + 1 + len(p.groups)))
+        known = set(p.groups)
+        frame[p.by] = np.array([name for name in names if name not in known])[sequence]
+    return frame
+
+
+def simulated(joint: Joint, batch: Batch, params: Values, key: Array, extra: None) -> Answer:
+    """The query for a path and each channel's observations."""
+    return Answer(each=joint.simulate(key, params, batch))

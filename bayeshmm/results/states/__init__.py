@@ -1,0 +1,1 @@
+"""Queries on the hidden states of data."""

@@ -1,0 +1,256 @@
+"""Filtering one observation at a time."""
+
+import math
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from jax.scipy.special import logsumexp
+
+from bayeshmm.data import Table
+from bayeshmm.data.column import show, show_all
+from bayeshmm.inference.outline import Outline
+from bayeshmm.inference.over_draws import EFFECTS, Answer, over_draws
+from bayeshmm.kernels import logspace
+from bayeshmm.kernels.arithmetic import normalise, safe_log
+from bayeshmm.model.batch import Batch, map_rows
+from bayeshmm.model.joint import Joint
+from bayeshmm.results import columns
+from bayeshmm.results.base import Fitted
+from bayeshmm.results.states.decoding import state_index
+from bayeshmm.results.states.latest_rows import Window, cell
+from bayeshmm.support.precision import double
+from bayeshmm.support.pytree import Array, Values
+from bayeshmm.support.seeds import key_of, seed_words
+
+
+class Stream:
+    """A filter that takes one observation at a time, at a cost that does not grow.
+
+    It carries a filter for each draw of the parameters, and never refits.
+
+    Attributes:
+        columns: The order of the values in an observation: those observed, then any covariates.
+        num_steps: The number of observations taken.
+        log_likelihood: Their log predictive density, as `score` gives it.
+    """
+
+    @double
+    def __init__(self, fit: Fitted, given: Any = None) -> None:
+        joint = fit.joint
+        families = columns.observed_columns(joint)
+        self.columns = (*families, *columns.input_columns(joint))
+        self.num_steps, self.log_likelihood = 0, 0.0
+        self._fit, self._parts, self._groups = fit, joint.parts, set(fit.model.group_columns)
+        # Transitions do not read the covariates of a first row, so the new row must not be one.
+        self._history = max(
+            bool(fit.model.transitions.columns), *map(columns.lags_of, families.values())
+        )
+        self._rows: tuple[tuple, ...] = ()
+        self._probs: np.ndarray | None = None
+        # For each draw, the log filtered probabilities and then the log-likelihood so far.
+        packed = fit.flat.repeat(EFFECTS if joint.pooled and len(fit.flat) == 1 else 1, 0)
+        carried = np.zeros((len(packed), joint.num_states + 1))
+        if given is not None:
+            carried[:, :-1] = self._continue(given, packed)
+            self._probs = np.exp(carried[:, :-1]).mean(0)
+        # All that stays the same goes to the device once, as two arrays.
+        self._fixed = jax.device_put((_joined(jax.tree.leaves(joint)), packed))
+        self._carried = jax.device_put(carried)
+        self._row_layout: tuple = ()
+
+    @double
+    def update(self, observation: Any, known_state: Any = None) -> np.ndarray:
+        """Take the next observation, and return P(state now | all observations so far), (K,).
+
+        One that is invalid or impossible raises ValueError, and leaves the stream as it was.
+
+        Args:
+            observation: One value, values in the order of `columns`, or a dict or Series of them.
+                NaN and None are missing, and time still advances. Groups may be left out of a
+                dict once the stream knows them.
+            known_state: The state at this step, if it is known.
+        """
+        new = self._read(observation)
+        new = self._in_its_group(new) if self._groups and self._rows else new
+        rows = (*self._rows[max(len(self._rows) - self._history, 0) :], new)
+        window = Window.of(self.columns, rows, known_state, self.num_steps)
+        inputs = [part.read(window) for part in self._parts]
+        if self._history:
+            inputs = map_rows(lambda x: x[-1:], inputs)
+        known = window.known_codes(self._fit.states)
+        inputs[1] = np.array([self._probs is None])
+        leaves, structure = jax.tree.flatten(inputs)
+        if (layout := (structure, *_shapes(leaves))) != self._row_layout:
+            self._row_layout, self._step = layout, _compiled(_layout((self._fit.joint, inputs)))
+        row = _joined([*leaves, -1 if known is None else known[-1]])
+        carried, result = self._step(*self._fixed, self._carried, row)
+        result = np.array(result)
+        if not result[-1] > -math.inf:
+            raise ValueError(
+                f"{window.where(len(rows) - 1)}: the model cannot produce {observation!r}"
+                f"{'' if known is None else ' in this state'} after the observations before it. "
+                "The stream is unchanged; pass None to count the step as missing."
+            )
+        self._carried, self._rows, self._probs = carried, rows, result[:-2]
+        self.num_steps, self.log_likelihood = self.num_steps + 1, float(result[-2])
+        return result[:-2].copy()
+
+    @property
+    def probs(self) -> pd.Series:
+        """The latest state probabilities, under the states' names."""
+        if self._probs is None:
+            raise ValueError("The stream has seen nothing yet. Call update first.")
+        return pd.Series(self._probs, state_index(self._fit), name="probability", copy=True)
+
+    def __repr__(self) -> str:
+        return f"Stream(columns {show_all(self.columns)}; {self.num_steps:,} observations taken)"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """As NumPy arrays, since JAX would unpickle its own in single precision."""
+        arrays = jax.device_get({"_fixed": self._fixed, "_carried": self._carried})
+        return vars(self) | arrays | {"_row_layout": (), "_step": None}
+
+    @double
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._fixed, self._carried = jax.device_put((self._fixed, self._carried))
+
+    def _continue(self, given: Any, packed: np.ndarray) -> np.ndarray:
+        """Keep the last rows of `given`, and return each draw's log filtered probabilities."""
+        fit = self._fit
+        prepared = table, batch = fit.prepare(given)
+        if len(table.names) > 1:
+            raise ValueError(
+                f"A stream follows one sequence, but given holds {len(table.names)}. Make a "
+                "stream for each."
+            )
+        last = np.array(table.num_steps - 1)
+        totals, log_filtered = over_draws(_last_filtered, fit.joint, batch, packed, last).each
+        fit.require_possible(prepared, totals[: len(fit.flat)])
+        found = [c for channel in fit.joint.channels for c in channel.find(table)]
+        kept = max(self._history, 1)
+        tails = [self._tail(table, c, kept) for c in (*found, *self.columns[len(found) :])]
+        self._rows = tuple(zip(*tails, strict=True))
+        return log_filtered
+
+    def _tail(self, table: Table, column: Any, size: int) -> list:
+        if column == table.sequence_column:
+            return [table.names[0]] * min(size, table.num_steps)
+        if column in self._groups:
+            return list(columns.groups_by_sequence(table, column)) * min(size, table.num_steps)
+        return list(map(cell, table.columns[column][-size:]))
+
+    def _in_its_group(self, row: tuple) -> tuple:
+        """`row` with the groups of the rows before it, which it may leave out and not change."""
+        kept = list(row)
+        for i in map(self.columns.index, self._groups):
+            kept[i] = self._rows[-1][i]
+            if row[i] == row[i] and row[i] != kept[i]:
+                raise ValueError(
+                    f"column {show(self.columns[i])}: this stream follows the group "
+                    f"{show(kept[i])}, got {show(row[i])}. Make a stream for each sequence."
+                )
+        return tuple(kept)
+
+    def _read(self, observation: Any) -> tuple:
+        """An observation as a value for each column."""
+        if observation is None:
+            observation = dict.fromkeys(set(self.columns) - self._groups)
+        if isinstance(observation, Mapping | pd.Series):
+            if isinstance(observation, pd.Series) and len(observation) == len(self.columns):
+                by_position = isinstance(observation.index, pd.RangeIndex)
+                if by_position and self.columns[0] not in observation:
+                    return tuple(map(cell, observation))
+            return tuple(self._named(observation, name) for name in self.columns)
+        several = isinstance(observation, list | tuple) or getattr(observation, "ndim", 0) > 0
+        values = observation if several else (observation,)
+        if len(values) != len(self.columns):
+            raise ValueError(
+                f"An observation has a value for each of {show_all(self.columns)}, but got "
+                f"{len(values)}. Pass one step at a time, with None for a missing value."
+            )
+        return tuple(map(cell, values))
+
+    def _named(self, observation: Any, name: Any) -> Any:
+        if name in observation:
+            return cell(observation[name])
+        if name in self._groups and self._rows:
+            return np.nan
+        raise ValueError(
+            f"The observation has no value for {name!r}. Give one for each of "
+            f"{show_all(self.columns)}, with None for a missing value."
+        )
+
+
+def stream(fit: Fitted, given: Any = None) -> Stream:
+    """A filter for live data, whose `update(observation)` gives the next row of `filter`.
+
+    It starts a new sequence, or continues the one in `given`.
+    """
+    return Stream(fit, given)
+
+
+def _last_filtered(joint: Joint, batch: Batch, params: Values, key: Array, last: Array) -> Answer:
+    log_increments, log_filtered, _ = logspace.forward(joint.trellis(params, batch))
+    return Answer(each=(log_increments.sum(), log_filtered[last]))
+
+
+# Each argument of a compiled call costs microseconds, so a pytree travels as one vector. Its
+# layout is its outline, followed by each leaf's shape and type.
+
+
+def _layout(tree: Any) -> tuple:
+    leaves, structure = jax.tree.flatten(tree)
+    outline = Outline(structure)
+    # Within a part all names have one prefix, so equal outlines have their leaves in one order.
+    return outline, *_shapes(leaves)
+
+
+def _shapes(leaves: list) -> list[tuple]:
+    return [(x.shape, x.dtype) for x in map(np.asarray, leaves)]
+
+
+def _joined(leaves: list) -> np.ndarray:
+    return np.concatenate(leaves, axis=None, dtype=float)
+
+
+def _rebuilt(layout: tuple, vector: Array) -> Any:
+    leaves, end = [], 0
+    for shape, dtype in layout[1:]:
+        begin, end = end, end + math.prod(shape)
+        leaves.append(vector[begin:end].reshape(shape).astype(dtype))
+    return jax.tree.unflatten(layout[0].structure, leaves)
+
+
+@lru_cache(maxsize=16)
+def _compiled(layout: tuple) -> Callable[..., tuple[Array, Array]]:
+    """One step of the filter at every draw, in logs so that no state is ever lost."""
+
+    def step(constants: Array, packed: Array, carried: Array, row: Array) -> tuple[Array, Array]:
+        joint, inputs = _rebuilt(layout, jnp.concatenate([constants, row]))
+        known = row[-1:].astype(jnp.int16)
+        batch = Batch(tuple(inputs), inputs[1], jnp.ones(1, bool), known, -jnp.inf)
+
+        def advance(packed: Array, before: Array, draw: Array) -> Array:
+            # The key is the one that a batch query has, so a new group gets the same effects.
+            key = key_of(jnp.asarray(seed_words(0)), draw)
+            trellis = joint.trellis(joint.with_new_groups(key, joint.unpack(packed), batch), batch)
+            log_transition = safe_log(trellis.transition).reshape(len(before), -1)
+            moved = normalise(before[:, None] + log_transition, axis=0)[1]
+            return jnp.where(batch.first[0], 0, moved) + trellis.log_weight[0]
+
+        log_alpha = jax.vmap(advance)(
+            packed, carried[:, :-1], jnp.arange(len(packed), dtype=jnp.int32)
+        )
+        filtered, increments = normalise(log_alpha)
+        totals = carried[:, -1] + increments
+        score = logsumexp(totals) - math.log(len(totals))
+        result = jnp.concatenate([filtered.mean(0), jnp.stack([score, increments.min()])])
+        return jnp.column_stack([log_alpha - increments[:, None], totals]), result
+
+    return jax.jit(step)

@@ -1,0 +1,1 @@
+"""What any layer may need, and that knows nothing of HMMs."""

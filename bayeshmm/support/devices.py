@@ -1,0 +1,26 @@
+"""Where work runs on a machine with an accelerator."""
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import TypeVar
+
+import jax
+
+from bayeshmm.kernels.dense.parallel import on_accelerator
+
+T = TypeVar("T")
+
+# States times steps. Below this, launching kernels takes longer than a CPU takes to do the work.
+_WORTH_LAUNCHING = 200_000
+
+
+def placed(work: int) -> AbstractContextManager:
+    """Keeps small work on the CPU, unless the user has chosen a device or left the CPU out."""
+    if work >= _WORTH_LAUNCHING or jax.config.jax_default_device or jax.default_backend() == "cpu":
+        return nullcontext()
+    platforms = jax.config.jax_platforms or "cpu"  # JAX_PLATFORMS
+    return jax.default_device("cpu") if "cpu" in platforms.split(",") else nullcontext()
+
+
+def resident(arrays: T) -> T:
+    """Arrays for a few calls: on an accelerator, or else as they are, since a CPU reads those."""
+    return jax.device_put(arrays) if on_accelerator() else arrays

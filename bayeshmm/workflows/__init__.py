@@ -1,0 +1,1 @@
+"""Work that fits or weighs several models."""
