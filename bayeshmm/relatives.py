@@ -9,8 +9,8 @@ import numpy as np
 from bayeshmm.data import Table
 from bayeshmm.hmm import HMM
 from bayeshmm.model.dynamics.independent import Independent
-from bayeshmm.model.dynamics.initial import InitialPart
-from bayeshmm.model.dynamics.markov import TransitionPart
+from bayeshmm.model.dynamics.initial import Initial
+from bayeshmm.model.dynamics.markov import MarkovDynamics
 from bayeshmm.model.emissions.categorical import Categorical
 from bayeshmm.model.emissions.channel import Channel, spare_columns
 from bayeshmm.model.emissions.visible import Visible
@@ -48,8 +48,8 @@ class Mixture(HMM):
 
     def _bind_chain(
         self, table: Table | None, values: Values, priors: bool
-    ) -> tuple[TransitionPart, InitialPart]:
-        return self.transitions.bind(self.states, values, priors), InitialPart((), None, "")
+    ) -> tuple[MarkovDynamics, Initial]:
+        return self.transitions.bind(self.states, values, priors), Initial((), None, "")
 
     def _chain_names(self) -> list[str]:
         return self.transitions.names(self.states)

@@ -206,9 +206,9 @@ def test_variational_bayes_agrees_with_gibbs_where_states_are_clear(fits):
 @pytest.mark.slow
 def test_em_ends_where_the_gradient_vanishes(method, fits):
     fit = fits(True, method)
-    joint, batch = fit.joint.aimed(method), fit.prepare(None).batch
+    joint, batch = fit.joint.for_estimator(method), fit.prepare(None).batch
     with jax.enable_x64(True):
-        slope = ascent.Surface(joint, batch, False).at(ascent.unconstrain(joint, fit.centre))
+        slope = ascent.Objective(joint, batch, False).at(ascent.unconstrain(joint, fit.centre))
     assert abs(slope.gradient).max() < 0.02
 
 

@@ -52,15 +52,15 @@ def problem(kind):
 @jax.jit
 def in_lanes(initial, transition, log_emission, first, uniform):
     plain = Trellis.build(initial, transition, log_emission, first)
-    first = lanes.weave(first).reshape(-1, lanes.LANES)
-    transition = transition if transition.ndim == 2 else lanes.weave(transition)
-    trellis = Trellis.build(initial, transition, lanes.weave(log_emission), first)
+    first = lanes.interleave(first).reshape(-1, lanes.LANES)
+    transition = transition if transition.ndim == 2 else lanes.interleave(transition)
+    trellis = Trellis.build(initial, transition, lanes.interleave(log_emission), first)
     terms, filtered, smoothed, gradient = exact.smooth_states(trellis)
     moves = transition * gradient
-    drawn = paths.sample_backward(trellis, filtered, lanes.weave(uniform))
+    drawn = paths.sample_backward(trellis, filtered, lanes.interleave(uniform))
     rows = filtered, smoothed, paths.viterbi(trellis)[0], drawn
-    filtered, smoothed, best, drawn = (lanes.unweave(x, first) for x in rows)
-    moves = moves if moves.ndim == 2 else lanes.unweave(moves, first)
+    filtered, smoothed, best, drawn = (lanes.deinterleave(x, first) for x in rows)
+    moves = moves if moves.ndim == 2 else lanes.deinterleave(moves, first)
     fast = underflow.is_exact(trellis, scaled.forward(trellis))
     one_lane = paths.sample_backward(plain, filtered, uniform)
     return terms.sum(), filtered, smoothed, moves, best, drawn, one_lane, fast

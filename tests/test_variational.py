@@ -147,9 +147,9 @@ def test_every_kind_of_prior_gives_the_exact_evidence(many_channels):
     fit = model.fit_vi(bh.Data(frame, known_states=path), restarts=1, num_samples=1)
     values, evidence = fit.joint.unpack(fit.centre), fit.score()
     with jax.enable_x64(True):
-        for part, q in zip(fit.joint.parts, fit.factors, strict=True):
-            own = part.own(values)
-            for sign, conjugate in ((1, part.conjugate), (-1, q)):
+        for component, q in zip(fit.joint.components, fit.factors, strict=True):
+            own = component.own(values)
+            for sign, conjugate in ((1, component.conjugate), (-1, q)):
                 sites = {}
                 conjugate.declare(lambda n, d, s=sites, x=own: (s.update({n: d}), x[n])[1], own)
                 terms = jax.jit(lambda s, x: sum(d.log_prob(x[n]) for n, d in s.items()))

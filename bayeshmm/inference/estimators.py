@@ -37,7 +37,7 @@ from bayeshmm.support import limits
 from bayeshmm.support.devices import placed
 from bayeshmm.support.limits import require_count
 from bayeshmm.support.pytree import Values
-from bayeshmm.support.seeds import seed_words
+from bayeshmm.support.seeds import seed_key_data
 from bayeshmm.support.workers import Workers
 
 _MARGIN = 12  # an optimum this far below the highest may still be wide enough to hold real mass
@@ -124,7 +124,7 @@ def sample(
     """Posterior draws."""
     if sampler not in SAMPLERS:
         raise ValueError(f"sampler must be one of {SAMPLERS}, got {sampler!r}.")
-    seed_words(seed)
+    seed_key_data(seed)
     sizes = require_count("num_chains", num_chains), require_count("num_samples", num_samples)
     num_warmup = None if num_warmup is None else require_count("num_warmup", num_warmup, 0)
     joint, batch, symmetry = bound_to(model, table)
@@ -177,7 +177,7 @@ def checked_settings(
     restarts: Any, max_iter: Any, tol: Any, seed: Any
 ) -> tuple[int | None, int, float]:
     """A search's `restarts`, `max_iter` and `tol`, once they and its seed are checked."""
-    seed_words(seed)
+    seed_key_data(seed)
     restarts = None if restarts is None else require_count("restarts", restarts)
     limits.require_runs("restarts", restarts or 1)
     tol = float(checked("tol", tol, (), constraints.nonnegative))

@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 
-from bayeshmm.model.component import Part
+from bayeshmm.model.component import Component
 from bayeshmm.support.pytree import Array, is_pytree
 
 
@@ -72,12 +72,12 @@ class Outline:
 
 
 def _aliases(tree: Any) -> dict[str, str]:
-    nodes = jax.tree.leaves(tree, lambda x: isinstance(x, Part))
-    keyed = [node for node in nodes if isinstance(node, Part) and node.prefix]
+    nodes = jax.tree.leaves(tree, lambda x: isinstance(x, Component))
+    keyed = [node for node in nodes if isinstance(node, Component) and node.prefix]
     return {
-        name: f"<{number}>{name.removeprefix(part.prefix)}"
-        for number, part in enumerate(keyed)
-        for name in (part.prefix, *(parameter.name for parameter in part.parameters))
+        name: f"<{number}>{name.removeprefix(component.prefix)}"
+        for number, component in enumerate(keyed)
+        for name in (component.prefix, *(parameter.name for parameter in component.parameters))
     }
 
 

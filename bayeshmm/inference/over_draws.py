@@ -18,7 +18,7 @@ from bayeshmm.model.batch import Batch
 from bayeshmm.model.joint import Joint
 from bayeshmm.support.devices import placed
 from bayeshmm.support.pytree import Array, Values
-from bayeshmm.support.seeds import key_of, seed_words
+from bayeshmm.support.seeds import key_of, seed_key_data
 from bayeshmm.support.workers import Tick, Workers
 
 _TASKS = 4  # fixed, so that sums do not depend on the number of cores
@@ -63,14 +63,14 @@ def by_windows(
     """`over_draws`, but in windows where there is one draw and long data.
 
     The query's `extra` is a window's edges, or None. Each array that it gives is one number that
-    adds up over the real steps, or has a row for each step. The query must take woven steps.
+    adds up over the real steps, or has a row for each step. The query must take interleaved steps.
     `batch` need not be padded, since windows have a length of their own.
     """
     windows = Windows(joint, batch)
     whole: dict[int, np.ndarray] = {}
 
     def suited(steps: Batch) -> Query:
-        return _weaving(query) if suits_lanes(joint, len(steps.first)) else query
+        return _interleaving(query) if suits_lanes(joint, len(steps.first)) else query
 
     def task(window: Window) -> tuple[Answer, Array]:
         steps = windows.batch(window)
@@ -99,12 +99,12 @@ def _work(joint: Joint, batch: Batch) -> int:
 def _over_one(
     query: Query, joint: Joint, batch: Batch, packed: np.ndarray, extra: Any, seed: int | None
 ) -> Answer:
-    words = seed_words(0 if seed is None else seed)
+    key_data = seed_key_data(0 if seed is None else seed)
     is_new = bool(joint.new_groups(batch))
     typical = is_new and seed is None
 
     def task(row: np.ndarray, tick: Tick) -> Answer:
-        return jax.tree.map(np.asarray, _at_one(query, typical, joint, batch, row, words, extra))
+        return jax.tree.map(np.asarray, _at_one(query, typical, joint, batch, row, key_data, extra))
 
     with Workers(progress=False, cells=_work(joint, batch)) as workers:
         (answer,) = workers.map(task, packed, "")
@@ -118,7 +118,7 @@ def _over_one(
 def _over_many(
     query: Query, joint: Joint, batch: Batch, packed: np.ndarray, extra: Any, seed: int | None
 ) -> Answer:
-    words = seed_words(0 if seed is None else seed)
+    key_data = seed_key_data(0 if seed is None else seed)
     # Each size compiles anew, so the number of draws is rounded up to a power of two.
     most = min(1 << (len(packed) - 1).bit_length(), 64)
     size = int(np.clip(_BLOCK_WORK // _work(joint, batch), 1, most))
@@ -129,7 +129,7 @@ def _over_many(
         for begin in range(rows[0], rows[-1] + 1, size):
             count = min(size, rows[-1] + 1 - begin)
             block = np.resize(packed[begin : begin + count], (size, packed.shape[1]))
-            answer = _at_many(query, *inputs, block, words, np.array([begin, count], np.int32))
+            answer = _at_many(query, *inputs, block, key_data, np.array([begin, count], np.int32))
             answer = jax.tree.map(np.asarray, answer)
             kept.append(jax.tree.map(lambda x, count=count: x[:count], answer.each))
             total = answer if total is None else _add(np, total, answer)
@@ -167,9 +167,9 @@ def require_possible(joint: Joint, batch: Batch, table: Table, packed: np.ndarra
 
 
 @cache
-def _weaving(query: Query) -> Query:
-    """The query on its steps woven, which for one pass is quicker than weaving on the host."""
-    return lambda joint, batch, *rest: query(joint, batch.woven(), *rest)
+def _interleaving(query: Query) -> Query:
+    """The query on interleaved steps. For one pass that is quicker than interleaving on the host."""
+    return lambda joint, batch, *rest: query(joint, batch.interleaved(), *rest)
 
 
 @cache
@@ -180,22 +180,34 @@ def _averages(query: Query) -> Query:
 
 @partial(compiled, static_argnums=(0, 1))
 def _at_one(
-    query: Query, typical: bool, joint: Joint, batch: Batch, packed: Array, words: Array, extra: Any
+    query: Query,
+    typical: bool,
+    joint: Joint,
+    batch: Batch,
+    packed: Array,
+    key_data: Array,
+    extra: Any,
 ) -> Answer:
-    key = None if words is None else key_of(words)
+    key = None if key_data is None else key_of(key_data)
     params = joint.with_new_groups(None if typical else key, joint.unpack(packed), batch)
     return query(joint, batch, params, key, extra)
 
 
 @partial(compiled, static_argnums=0)
 def _at_many(
-    query: Query, joint: Joint, batch: Batch, extra: Any, packed: Array, words: Array, span: Array
+    query: Query,
+    joint: Joint,
+    batch: Batch,
+    extra: Any,
+    packed: Array,
+    key_data: Array,
+    span: Array,
 ) -> Answer:
     begin, count = span
 
     @jax.jit
     def at(i: Array) -> Answer:
-        key = key_of(words, begin + i)
+        key = key_of(key_data, begin + i)
         params = joint.with_new_groups(key, joint.unpack(packed[i]), batch)
         return query(joint, batch, params, key, extra)
 

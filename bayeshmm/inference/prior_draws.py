@@ -7,7 +7,7 @@ import numpy as np
 
 from bayeshmm.model.joint import Joint
 from bayeshmm.support.limits import require_draws
-from bayeshmm.support.seeds import key_of, seed_words
+from bayeshmm.support.seeds import key_of, seed_key_data
 
 # NumPyro keeps its handlers on one stack for all threads.
 _TRACING = threading.Lock()
@@ -16,7 +16,7 @@ _TRACING = threading.Lock()
 def draw_prior(joint: Joint, count: int, seed: int) -> np.ndarray:
     """Packed parameters, (count, packed)."""
     require_draws(1, count, len(joint.varies))
-    keys = jax.random.split(key_of(seed_words(seed)), count)
+    keys = jax.random.split(key_of(seed_key_data(seed)), count)
     with _TRACING:
         try:
             packed = np.array(jax.jit(jax.vmap(joint.draw_prior))(keys))

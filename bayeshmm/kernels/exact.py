@@ -29,13 +29,13 @@ def _exactly(
 
     def into_lanes(x: Array) -> Array:
         by_step = first.ndim == 2 and x.shape[:1] == (first.size,)
-        return lanes.stored(lanes.weave(x), first) if by_step else x
+        return lanes.stored(lanes.interleave(x), first) if by_step else x
 
     return lanes.cond(
         first,
         underflow.is_exact(trellis, passed),
         lambda _, passed: finish(passed),
-        lambda trellis, _: jax.tree.map(into_lanes, in_logs(trellis.unwoven())),
+        lambda trellis, _: jax.tree.map(into_lanes, in_logs(trellis.in_order_of_time())),
         trellis,
         passed,
     )

@@ -1,7 +1,7 @@
-"""Totals over time by state, from which conjugate parts form their sufficient statistics.
+"""Totals over time by state, from which conjugate components form their sufficient statistics.
 
-EM and variational Bayes weight every state at every step, and Gibbs has one state a step. A part
-writes its statistics once, against the interface that the two share.
+EM and variational Bayes weight every state at every step, and Gibbs has one state a step. A
+component writes its statistics once, against the interface that the two share.
 """
 
 import math
@@ -51,7 +51,7 @@ class States(ABC):
 
 @dataclass(frozen=True)
 class Expected(States):
-    """State probabilities, with the expected moves. `first` tells if the steps are woven."""
+    """State probabilities, with the expected moves. `first` tells if the steps are interleaved."""
 
     smoothed: Array
     counts: Array

@@ -19,7 +19,7 @@ class Trellis(NamedTuple):
 
     transition: Array  # (K, K), or (T, K, K) where entry t is the move into step t
     log_weight: Array  # (T, K)
-    first: Array  # (T,) bool, true at step 0; (S, LANES) if the steps are woven
+    first: Array  # (T,) bool, true at step 0; (S, LANES) if the steps are interleaved
     counted: Array  # (T,) whether the move into each step is among the expected moves
 
     @classmethod
@@ -33,9 +33,9 @@ class Trellis(NamedTuple):
         log_weight = lanes.stored(log_emission + start, first)
         return cls(transition, log_weight, first, ~first.ravel() & real)
 
-    def unwoven(self) -> "Trellis":
+    def in_order_of_time(self) -> "Trellis":
         """The same steps in order of time."""
-        in_order = partial(lanes.unweave, first=self.first)
+        in_order = partial(lanes.deinterleave, first=self.first)
         transition = self.transition if self.transition.ndim == 2 else in_order(self.transition)
         by_step = self.log_weight, self.first.ravel(), self.counted
         return Trellis(transition, *map(in_order, by_step))

@@ -37,7 +37,7 @@ class Batch:
     """All sequences end to end. Each padded step is a sequence with nothing observed.
 
     Attributes:
-        inputs: What each part of the model read, in the order of the parts.
+        inputs: What each part of the model read, in the order of the components.
         first: Whether a step begins a sequence.
         real: Whether a step is not padding.
         known: The known state of each step, or -1.
@@ -54,7 +54,7 @@ class Batch:
 
     @classmethod
     def of(cls, inputs: tuple, known: np.ndarray | None) -> "Batch":
-        """These steps, not yet padded. The initial part's input marks where sequences begin."""
+        """These steps, not yet padded. The second input marks where sequences begin."""
         steps = len(inputs[1])
         known = np.full(steps, -1, np.int16) if known is None else known.astype(np.int16)
         return cls(inputs, inputs[1], np.ones(steps, bool), known, np.array(-np.inf))
@@ -87,24 +87,25 @@ class Batch:
         by_step = {name: getattr(self, name) for name in ("inputs", "first", "real", "known")}
         return replace(self, **map_rows(change, by_step))
 
-    def woven(self) -> "Batch":
+    def interleaved(self) -> "Batch":
         """The steps in the order that `kernels.lanes` takes, on the host or under `jit`."""
         if isinstance(self.first, np.ndarray):
-            woven = self.rows(_woven)
+            interleaved = self.rows(_interleaved)
         else:
-            # Without the barrier, weaving would be fused into each use, where it stops vectorising.
-            woven = jax.lax.optimization_barrier(self.rows(lanes.weave))
-        return replace(woven, first=woven.first.reshape(-1, lanes.LANES))
+            # Without the barrier, interleaving would be fused into each use, where it stops
+            # vectorising.
+            interleaved = jax.lax.optimization_barrier(self.rows(lanes.interleave))
+        return replace(interleaved, first=interleaved.first.reshape(-1, lanes.LANES))
 
 
-def _woven(array: np.ndarray) -> np.ndarray:
+def _interleaved(array: np.ndarray) -> np.ndarray:
     # Most flags are the same at every step.
     if not array.size or (array.itemsize <= 2 and array.min() == array.max()):
         return array
-    abreast = lanes.abreast(array)
-    woven = _aligned(abreast.shape, array.dtype)
-    woven[:] = abreast
-    return woven.reshape(array.shape)
+    side_by_side = lanes.side_by_side(array)
+    interleaved = _aligned(side_by_side.shape, array.dtype)
+    interleaved[:] = side_by_side
+    return interleaved.reshape(array.shape)
 
 
 def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:

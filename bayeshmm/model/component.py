@@ -17,13 +17,13 @@ from bayeshmm.support.pytree import Array, Values, pytree, static
 
 
 @pytree
-class Part(ABC):
+class Component(ABC):
     """A factor of the model, with its parameters and their priors.
 
     Attributes:
         parameters: In an order in which each depends only on earlier ones.
         conjugate: One prior over all the free parameters, if they have a conjugate one.
-        prefix: What turns the part's own name for a parameter into the model's name.
+        prefix: What turns the component's own name for a parameter into the model's name.
     """
 
     parameters: tuple[Parameter, ...]
@@ -32,7 +32,7 @@ class Part(ABC):
 
     @abstractmethod
     def read(self, table: Table) -> Any:
-        """The part's checked inputs, as a pytree of arrays with a row for each step."""
+        """The component's checked inputs, as a pytree of arrays with a row for each step."""
 
     def columns_used(self, table: Table) -> tuple:
         """The columns that `read` looks at."""
@@ -58,7 +58,7 @@ class Part(ABC):
         return covered or not any(p.size for p in self.parameters)
 
     def own(self, params: Values) -> Values:
-        """This part's parameters, under its own names."""
+        """This component's parameters, under its own names."""
         return {p.name.removeprefix(self.prefix): params[p.name] for p in self.parameters}
 
     def prefixed(self, values: Values) -> Values:
@@ -82,7 +82,7 @@ class Part(ABC):
         return total + self.conjugate.log_density(own) + sampling * self.conjugate.log_jacobian(own)
 
     def declare(self, params: Values) -> Values:
-        """`params` with this part's added, each as a site of the NumPyro model."""
+        """`params` with this component's added, each as a site of the NumPyro model."""
         params, sites = dict(params), set()
         covered, later = self._covered, [p.name for p in self.pooled]
         for parameter in self.parameters:
@@ -100,8 +100,8 @@ class Part(ABC):
             numpyro.deterministic(name, params[name])
         return params | {parameter.name: parameter.declare(params) for parameter in self.pooled}
 
-    def aimed(self, goal: Goal) -> Self:
-        """The part with the priors that an estimator uses. ValueError if they have no mode."""
+    def for_estimator(self, goal: Goal) -> Self:
+        """The component with the priors that an estimator uses. ValueError if they have no mode."""
         if self.pooled and goal in ("ml", "map"):
             raise ValueError(
                 f"{self.pooled[0].population} is pooled by {self.pooled[0].by!r}, and the density "
@@ -111,12 +111,12 @@ class Part(ABC):
         if self.conjugate is None:
             return self
         try:
-            return replace(self, conjugate=self.conjugate.aimed(goal))
+            return replace(self, conjugate=self.conjugate.for_estimator(goal))
         except ValueError as error:
             raise ValueError(f"The prior on {self._free_names} has no mode: {error}.") from None
 
     def constants(self) -> list[tuple[Parameter, np.ndarray]]:
-        """Every array by which this part tells states apart, with the parameter it belongs to."""
+        """Every array by which this component tells states apart, with its parameter."""
         joint = {} if self.conjugate is None else self.prefixed(self.conjugate.constants())
         return [(p, x) for p in self.parameters for x in [*p.constants(), *joint.get(p.name, [])]]
 

@@ -16,10 +16,10 @@ from bayeshmm.kernels.dense import independent
 from bayeshmm.kernels.statistics import Expected
 from bayeshmm.kernels.trellis import Refilled, Smoothed, Trellis
 from bayeshmm.model.batch import Batch
-from bayeshmm.model.component import Part
+from bayeshmm.model.component import Component
 from bayeshmm.model.conjugate.base import Goal
-from bayeshmm.model.dynamics.initial import InitialPart
-from bayeshmm.model.dynamics.markov import TransitionPart
+from bayeshmm.model.dynamics.initial import Initial
+from bayeshmm.model.dynamics.markov import MarkovDynamics
 from bayeshmm.model.emissions.channel import Channel
 from bayeshmm.model.parameters.parameter import Parameter
 from bayeshmm.model.terms.pooling import GroupValues
@@ -32,12 +32,12 @@ class Joint:
     """The parts of a model, tied together.
 
     Parameters come in three forms: `params`, a dict of the reported arrays; `packed`, those arrays
-    end to end; and `free`, unconstrained coordinates.
+    end to end; and `point`, unconstrained coordinates.
     """
 
     states: tuple = static(key=len)
-    transitions: TransitionPart
-    initial: InitialPart
+    transitions: MarkovDynamics
+    initial: Initial
     channels: tuple[Channel, ...]
     uses_prior: Array
 
@@ -46,12 +46,14 @@ class Joint:
         return len(self.states)
 
     @property
-    def parts(self) -> tuple[Part, ...]:
+    def components(self) -> tuple[Component, ...]:
         return (self.transitions, self.initial, *self.channels)
 
     @property
     def parameters(self) -> tuple[Parameter, ...]:
-        return tuple(parameter for part in self.parts for parameter in part.parameters)
+        return tuple(
+            parameter for component in self.components for parameter in component.parameters
+        )
 
     @property
     def num_free(self) -> int:
@@ -66,15 +68,21 @@ class Joint:
         """Which packed entries are estimated."""
         return self.pack({parameter.name: parameter.varies() for parameter in self.parameters})
 
-    def aimed(self, goal: Goal) -> "Joint":
+    def for_estimator(self, goal: Goal) -> "Joint":
         """The model with the priors that an estimator uses."""
-        transitions, initial, *channels = (part.aimed(goal) for part in self.parts)
-        parts: dict = {"transitions": transitions, "initial": initial, "channels": tuple(channels)}
-        return replace(self, **parts, uses_prior=np.array(goal != "ml"))
+        transitions, initial, *channels = (
+            component.for_estimator(goal) for component in self.components
+        )
+        components: dict = {
+            "transitions": transitions,
+            "initial": initial,
+            "channels": tuple(channels),
+        }
+        return replace(self, **components, uses_prior=np.array(goal != "ml"))
 
     def read(self, table: Table, padded: bool = True) -> Batch:
         """Checked data, ready for the compiled functions once `padded`."""
-        inputs = tuple(part.read(table) for part in self.parts)
+        inputs = tuple(component.read(table) for component in self.components)
         varying = inputs[0] is not None and not self.transitions.is_independent
         require_steps(table.num_steps, self.num_states, varying)
         batch = Batch.of(inputs, table.known_codes(self.states))
@@ -82,7 +90,9 @@ class Joint:
 
     def columns_used(self, table: Table) -> list:
         """The columns of `table` that the model reads."""
-        return list(dict.fromkeys(c for part in self.parts for c in part.columns_used(table)))
+        return list(
+            dict.fromkeys(c for component in self.components for c in component.columns_used(table))
+        )
 
     def observed_steps(self, batch: Batch) -> np.ndarray:
         """Whether anything was observed at each step."""
@@ -123,13 +133,13 @@ class Joint:
             draws |= channel.tidied(draws)
         return self.pack(draws)
 
-    def constrain(self, free: Array) -> tuple[Values, Array]:
-        """The parameters at `free`, and the log Jacobian."""
+    def constrain(self, point: Array) -> tuple[Values, Array]:
+        """The parameters at `point`, and the log Jacobian."""
         params: Values = {}
         log_jacobian, end = 0.0, 0
         for parameter in self.parameters:
             begin, end = end, end + parameter.size
-            value, term = parameter.constrain(free[begin:end], params)
+            value, term = parameter.constrain(point[begin:end], params)
             params[parameter.name], log_jacobian = jnp.asarray(value), log_jacobian + term
         return params, log_jacobian
 
@@ -149,11 +159,15 @@ class Joint:
     @property
     def pooled(self) -> list[GroupValues]:
         """The parameters that hold a value for each group."""
-        return [parameter for part in self.parts for parameter in part.pooled]
+        return [parameter for component in self.components for parameter in component.pooled]
 
     def new_groups(self, batch: Batch) -> dict[str, int]:
         """For each pooled parameter that meets groups not seen in training, the room for them."""
-        pooled = [x for part, x in zip(self.parts, batch.inputs, strict=True) if part.pooled]
+        pooled = [
+            x
+            for component, x in zip(self.components, batch.inputs, strict=True)
+            if component.pooled
+        ]
         return {name: m.room for x in pooled for name, m in x["groups"].items() if m.room}
 
     def with_new_groups(self, key: Array | None, params: Values, batch: Batch) -> Values:
@@ -213,7 +227,7 @@ class Joint:
 
     def log_prior(self, params: Values, sampling: Array = True) -> Array:
         """Up to a constant. With `sampling` false, the density whose mode is the MAP estimate."""
-        total = sum(part.log_prior(params, sampling) for part in self.parts)
+        total = sum(component.log_prior(params, sampling) for component in self.components)
         return jnp.where(self.uses_prior, total, 0.0)
 
     def expect(self, trellis: Trellis, real: Array) -> tuple[Expected, Smoothed]:
@@ -239,8 +253,8 @@ class Joint:
     def declare(self) -> Values:
         """The parameters as sites of a NumPyro model."""
         params: Values = {}
-        for part in self.parts:
-            params = part.declare(params)
+        for component in self.components:
+            params = component.declare(params)
         return params
 
     def draw_prior(self, key: Array) -> Array:

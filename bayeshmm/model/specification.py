@@ -9,12 +9,12 @@ import numpy as np
 
 from bayeshmm.data import Table
 from bayeshmm.model.dynamics.initial import (
-    InitialPart,
+    Initial,
     bind_initial,
     describe_initial,
     initial_slot,
 )
-from bayeshmm.model.dynamics.markov import TransitionPart, Transitions
+from bayeshmm.model.dynamics.markov import MarkovDynamics, Transitions
 from bayeshmm.model.emissions.channel import (
     Channel,
     bind_channel,
@@ -131,7 +131,7 @@ class Specification:
 
     def _bind_chain(
         self, table: Table | None, values: Values, priors: bool
-    ) -> tuple[TransitionPart, InitialPart]:
+    ) -> tuple[MarkovDynamics, Initial]:
         transitions = self.transitions.bind(self.states, table, values, priors)
         return transitions, bind_initial(self.initial, self.states, transitions, values, priors)
 

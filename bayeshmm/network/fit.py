@@ -14,7 +14,7 @@ from bayeshmm.network.contraction import MAX_CELLS, Scope, log_joint
 from bayeshmm.network.graph import Graph, as_nodes, require_nodes
 from bayeshmm.results.labels import interval_names, labelled
 from bayeshmm.support.limits import require_count, require_room
-from bayeshmm.support.seeds import seed_words
+from bayeshmm.support.seeds import seed_key_data
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -96,7 +96,7 @@ class NetworkFit:
         """New rows, from one draw of the tables picked at random."""
         sizes = {"rows": require_count("rows", rows), "labels": sum(self.graph.shape(self.tables))}
         require_room("The simulation", "Ask for fewer rows.", 8 * MAX_CELLS, **sizes)
-        rng, draws = np.random.default_rng(seed_words(seed)), self._draws
+        rng, draws = np.random.default_rng(seed_key_data(seed)), self._draws
         draw = rng.integers(len(next(iter(draws.values()))))
         codes: dict = {}
         for node, parents in self.graph.parents.items():

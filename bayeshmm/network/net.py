@@ -21,7 +21,7 @@ from bayeshmm.results.diagnostics import warn
 from bayeshmm.support.limits import require_count
 from bayeshmm.support.precision import double
 from bayeshmm.support.pytree import Array
-from bayeshmm.support.seeds import seed_words
+from bayeshmm.support.seeds import seed_key_data
 
 MAX_VALUES = 20_000_000
 
@@ -92,7 +92,7 @@ class BayesNet:
         from scipy.stats import loggamma
 
         count = require_count("num_samples", num_samples)
-        rng = np.random.default_rng(seed_words(seed))
+        rng = np.random.default_rng(seed_key_data(seed))
         graph, prior, counts = self._counted(as_untimed(data), "bayes", count)
         posterior, shapes = jax.device_get(_posterior(prior, counts))
         log_gamma = loggamma.rvs(shapes, size=(count, *shapes.shape), random_state=rng)
@@ -155,7 +155,7 @@ class BayesNet:
         concentration = checked(name, _by_node(given), axes, constraints.positive)
         prior = Dirichlet("probs", concentration, np.array(node not in self._concentration))
         try:
-            return prior.aimed(goal)
+            return prior.for_estimator(goal)
         except ValueError as error:
             raise NoEstimateError(f"The prior on {show(node)} has no mode: {error}.") from None
 

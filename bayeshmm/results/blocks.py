@@ -9,7 +9,7 @@ from bayeshmm.inference.over_draws import Query, over_draws
 from bayeshmm.model.batch import Batch
 from bayeshmm.results.base import Fitted
 from bayeshmm.support import limits
-from bayeshmm.support.seeds import seed_words
+from bayeshmm.support.seeds import seed_key_data
 
 MAX_VALUES = 100_000_000  # in one result: 800 MB of floats
 _BLOCK_VALUES = 4_000_000
@@ -31,4 +31,4 @@ def in_blocks(
     """What `query` keeps of each draw, for one block of draws after another."""
     count = -(-len(packed) // max(_BLOCK_VALUES // len(batch.first), 8))
     for i, block in enumerate(np.array_split(packed, count)):
-        yield over_draws(query, fit.joint, batch, block, extra, int(seed_words(seed, i)[0])).each
+        yield over_draws(query, fit.joint, batch, block, extra, int(seed_key_data(seed, i)[0])).each

@@ -59,15 +59,25 @@ class Estimate(Fit):
     def priors(self) -> list[str]:
         if self.method == "ml":
             return [p.describe() or "" for p in self.joint.parameters if p.space is None]
-        return [line for part in self.joint.aimed(self.method).parts for line in part.describe()]
+        return [
+            line
+            for component in self.joint.for_estimator(self.method).components
+            for line in component.describe()
+        ]
 
     @property
     def extra_counts(self) -> list[str]:
         """The parameters whose default prior has one pseudo-count more for MAP than for Bayes."""
         names = []
-        for part in self.joint.parts if self.method == "map" else ():
-            pairs = zip(part.constants(), part.aimed("map").constants(), strict=True)
-            names += [p.name for (p, x), (_, aimed) in pairs if not np.array_equal(x, aimed)]
+        for component in self.joint.components if self.method == "map" else ():
+            pairs = zip(
+                component.constants(), component.for_estimator("map").constants(), strict=True
+            )
+            names += [
+                p.name
+                for (p, x), (_, for_estimator) in pairs
+                if not np.array_equal(x, for_estimator)
+            ]
         return list(dict.fromkeys(names))
 
     @property
@@ -116,7 +126,9 @@ class Estimate(Fit):
     @cached_property
     @double
     def _errors(self) -> tuple[np.ndarray, np.ndarray]:
-        return standard_errors(self.joint.aimed(self.method), self.prepare(None).batch, self.centre)
+        return standard_errors(
+            self.joint.for_estimator(self.method), self.prepare(None).batch, self.centre
+        )
 
 
 def matching_order(fit: Fitted, other: Fitted) -> np.ndarray:

@@ -60,7 +60,7 @@ class Fit(Fitted, Printed):
     @property
     def priors(self) -> list[str]:
         """The priors that the fit used, and its fixed values, a line each."""
-        return [line for part in self.joint.parts for line in part.describe()]
+        return [line for component in self.joint.components for line in component.describe()]
 
     @property
     def problems(self) -> list[str]:

@@ -151,8 +151,8 @@ def _colours(joint: Joint, batch: Batch) -> np.ndarray:
     size = joint.num_states
     labelled = np.bincount(batch.known[batch.known >= 0], minlength=size) > 0
     layers = [np.diag(1.0 + labelled * np.arange(1, size + 1))[..., None]]
-    for part in joint.parts:
-        for parameter, array in part.constants():
+    for component in joint.components:
+        for parameter, array in component.constants():
             axes = state_axes(parameter)
             array = np.moveaxis(array, axes, range(len(axes)))
             if len(axes) == 2:

@@ -23,7 +23,7 @@ _BLOCK_SECONDS = 0.4  # each block allocates its memory anew, which tells on lon
 class Chain:
     """Where a chain stands: its random stream, its iterations so far and the sampler's state."""
 
-    words: np.ndarray
+    key_data: np.ndarray
     iteration: int
     state: Any
 
@@ -41,7 +41,7 @@ class Sampler(ABC):
     @staticmethod
     @abstractmethod
     def block(
-        joint: Joint, batch: Batch, state: Any, words: Array, span: Array
+        joint: Joint, batch: Batch, state: Any, key_data: Array, span: Array
     ) -> tuple[Any, Array]:
         """Compiled: `span` is (first iteration, draws, iterations a draw). Gives BLOCK rows."""
 
@@ -64,7 +64,7 @@ class Sampler(ABC):
         while done < count:
             began, size = time.perf_counter(), min(size, count - done)
             span = np.array([chain.iteration + done * thin, size, thin], np.int32)
-            state, block = self.block(joint, batch, state, chain.words, span)
+            state, block = self.block(joint, batch, state, chain.key_data, span)
             rows[done : done + size] = np.asarray(block)[:size]
             done += size
             tick(size)

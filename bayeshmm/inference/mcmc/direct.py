@@ -14,7 +14,7 @@ from bayeshmm.model.batch import Batch
 from bayeshmm.model.conjugate.base import draw_each, joined_noise
 from bayeshmm.model.joint import Joint
 from bayeshmm.support.pytree import Array
-from bayeshmm.support.seeds import seed_words
+from bayeshmm.support.seeds import seed_key_data
 from bayeshmm.support.workers import shared_out
 
 _BLOCK_VALUES = 2_000_000
@@ -37,7 +37,7 @@ def exact_posterior(
 
 
 def draw(joint: Joint, factors: tuple, count: int, seed: int) -> np.ndarray:
-    """Draws (count, packed) from each part's factor, which is None if it has nothing free."""
+    """Draws (count, packed) from each component's factor, which is None if it has nothing free."""
     shapes, normals = map(np.asarray, _noise(factors))
     packed = np.empty((count, len(joint.varies)))
     size = int(np.clip(_BLOCK_VALUES // packed.shape[1], 1, count))
@@ -57,7 +57,7 @@ def _draw_block(
     begin: int,
 ) -> None:
     """Fill rows of `packed` from `begin`. NumPy's gammas are far faster than JAX's on a CPU."""
-    rng = np.random.default_rng(seed_words(seed, begin))
+    rng = np.random.default_rng(seed_key_data(seed, begin))
     # A gamma of small shape underflows, so it is built from one of that shape plus 1.
     small = shapes < 1
     log_gamma = np.log(rng.standard_gamma(shapes + small, (size, len(shapes))))
@@ -74,12 +74,12 @@ def _noise(factors: tuple) -> tuple[Array, Array]:
 
 @compiled
 def _draws(joint: Joint, factors: tuple, log_gamma: Array, normal: Array) -> Array:
-    parts = [part for part in joint.parts if part.conjugate is not None]
+    components = [component for component in joint.components if component.conjugate is not None]
 
     def one(log_gamma: Array, normal: Array) -> Array:
         params, drawn = joint.start, draw_each([q for q in factors if q], log_gamma, normal)
-        for part, values in zip(parts, drawn, strict=True):
-            params |= part.prefixed(values)
+        for component, values in zip(components, drawn, strict=True):
+            params |= component.prefixed(values)
         return joint.pack(joint.complete(params))
 
     return jax.vmap(one)(log_gamma, normal)

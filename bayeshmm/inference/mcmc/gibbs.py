@@ -24,26 +24,31 @@ _DISPERSAL = 0.25
 
 def obstacles(joint: Joint) -> list[str]:
     """The parameters that have no conjugate update."""
-    parts = [part for part in joint.parts if not part.closed_form]
-    return [parameter.name for part in parts for parameter in part.parameters if parameter.size]
+    components = [component for component in joint.components if not component.closed_form]
+    return [
+        parameter.name
+        for component in components
+        for parameter in component.parameters
+        if parameter.size
+    ]
 
 
 def sweep(
     joint: Joint, batch: Batch, params: Values, key: Array, weight: Array, correlation: Array
 ) -> tuple[Values, Array]:
     """New parameters, and the log-likelihood of the old ones."""
-    path_key, draw_key, accept_key, *keys = jax.random.split(key, 3 + len(joint.parts))
+    path_key, draw_key, accept_key, *keys = jax.random.split(key, 3 + len(joint.components))
     path, log_increments = exact.sample_states(path_key, joint.trellis(params, batch))
     states = Drawn(path, batch.first, joint.num_states, path_key)
-    work = [x for x in zip(joint.parts, batch.inputs, keys, strict=True) if x[0].conjugate]
+    work = [x for x in zip(joint.components, batch.inputs, keys, strict=True) if x[0].conjugate]
     posteriors = [
-        part.posterior(params, inputs, replace(states, key=key), weight)
-        for part, inputs, key in work
+        component.posterior(params, inputs, replace(states, key=key), weight)
+        for component, inputs, key in work
     ]
     drawn = dict(params)
     moved = overrelaxed(draw_key, posteriors, [x[0].own(params) for x in work], correlation)
-    for (part, _, _), values in zip(work, moved, strict=True):
-        drawn |= part.prefixed(values)
+    for (component, _, _), values in zip(work, moved, strict=True):
+        drawn |= component.prefixed(values)
     drawn = joint.complete(drawn)
     if joint.initial.is_stationary:
         # The conjugate draw ignores the first states, so it is a Metropolis proposal.
@@ -65,7 +70,7 @@ class Gibbs(Sampler):
     @staticmethod
     @compiled
     def block(
-        joint: Joint, batch: Batch, state: Array, words: Array, span: Array
+        joint: Joint, batch: Batch, state: Array, key_data: Array, span: Array
     ) -> tuple[Array, Array]:
         begin, count, thin = span
         # With every state known there is no memory to undo.
@@ -74,7 +79,7 @@ class Gibbs(Sampler):
         def step(i: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
             packed, rows = carry
             params = joint.unpack(packed)
-            key, is_first = key_of(words, begin + i, SPLITMIX), begin + i == 0
+            key, is_first = key_of(key_data, begin + i, SPLITMIX), begin + i == 0
             settings = jnp.where(is_first, _DISPERSAL, 1), jnp.where(is_first, 0, correlation)
             drawn, log_likelihood = sweep(joint, batch, params, key, *settings)
             row = jnp.append(packed, log_likelihood + joint.log_prior(params))

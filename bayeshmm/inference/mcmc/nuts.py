@@ -48,7 +48,7 @@ class Nuts(Sampler):
     @staticmethod
     @compiled
     def block(
-        joint: Joint, batch: Batch, state: State, words: Array, span: Array
+        joint: Joint, batch: Batch, state: State, key_data: Array, span: Array
     ) -> tuple[State, Array]:
         begin, count, thin = span
         joint = joint.anchored(state.anchors)
@@ -61,7 +61,7 @@ class Nuts(Sampler):
 
         def step(i: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
             now, rows = carry
-            key, step_size = key_of(words, begin + i, SPLITMIX), jnp.exp(now.log_step)
+            key, step_size = key_of(key_data, begin + i, SPLITMIX), jnp.exp(now.log_step)
             moved = sample_kernel(
                 init_kernel(
                     ParamInfo(now.z, now.energy, now.gradient),
@@ -97,16 +97,16 @@ class Nuts(Sampler):
     def stat(self, rows: np.ndarray, name: str) -> np.ndarray:
         return rows[..., self.stats.index(name) - len(self.stats)]
 
-    def start(self, mode: Mode, words: np.ndarray) -> Chain:
+    def start(self, mode: Mode, key_data: np.ndarray) -> Chain:
         """A chain at a random point about `mode`, further out than a typical draw."""
-        z = 1.5 * np.random.default_rng(words).standard_normal(len(mode.free))
+        z = 1.5 * np.random.default_rng(key_data).standard_normal(len(mode.point))
         top = self._placed(mode, 0 * z, 0.0)
         for shrink in 0.5 ** np.arange(10):
             state = self._placed(mode, shrink * z, -np.log(len(z)) / 4)
             # Where the normal approximation is poor, a far point can lie in another mode's basin.
             if state.energy < top.energy + 3 * len(z) + 10:
-                return Chain(words, 0, state)
-        return Chain(words, 0, top)
+                return Chain(key_data, 0, state)
+        return Chain(key_data, 0, top)
 
     def warm_up(
         self,
@@ -163,8 +163,8 @@ class Nuts(Sampler):
         return [changed(c, target=0, log_step=c.state.averaging[1]) for c in chains], rows
 
     def _placed(self, mode: Mode, z: Array, log_step: Array) -> State:
-        centre, root, joint = mode.free, mode.root, self.joint.anchored(mode.anchors)
-        slope = ascent.Surface(joint, self.batch, True).at(centre + root @ z)
+        centre, root, joint = mode.point, mode.root, self.joint.anchored(mode.anchors)
+        slope = ascent.Objective(joint, self.batch, True).at(centre + root @ z)
         fields = (-slope.fit.objective, -root.T @ slope.gradient, log_step, 0, np.zeros(5))
         arrays: list = [np.asarray(field, float) for field in fields]
         return State(centre, root, z, *[*arrays, mode.anchors])
@@ -173,9 +173,9 @@ class Nuts(Sampler):
         """The covariance of z within chains, with correlations shrunk as far as they are noise."""
         packed = rows[..., : -len(self.stats)]
         joint = self.joint.anchored(state.anchors)
-        free = ascent.unconstrain(joint, packed.reshape(-1, packed.shape[-1]))
-        z = np.linalg.solve(state.root, (free - state.centre).T).T.reshape(*rows.shape[:2], -1)
-        return shrunk_covariance((z - z.mean(1, keepdims=True)).reshape(len(free), -1))
+        point = ascent.unconstrain(joint, packed.reshape(-1, packed.shape[-1]))
+        z = np.linalg.solve(state.root, (point - state.centre).T).T.reshape(*rows.shape[:2], -1)
+        return shrunk_covariance((z - z.mean(1, keepdims=True)).reshape(len(point), -1))
 
     def _rewhitened(self, chain: Chain, covariance: np.ndarray) -> Chain:
         state, factor = chain.state, np.linalg.cholesky(covariance)

@@ -24,12 +24,12 @@ from bayeshmm.model.batch import Batch
 from bayeshmm.model.joint import Joint
 from bayeshmm.support import limits
 from bayeshmm.support.precision import double
-from bayeshmm.support.seeds import seed_words
+from bayeshmm.support.seeds import seed_key_data
 from bayeshmm.support.workers import Workers
 
 SAMPLERS = ("auto", "nuts", "gibbs")
 _GIBBS_WARMUP = 100
-_FORGETTINGS = 20  # Gibbs warms up for at least this many autocorrelation times
+_WARMUP_AUTOCORRELATIONS = 20  # Gibbs warms up for at least this many autocorrelation times
 _TARGETS = (0.8, 0.95, 0.99)  # acceptance rates for NUTS, each tried if the last diverged
 # One leapfrog step costs about this many Gibbs sweeps.
 _LEAPFROG = 1.5
@@ -63,7 +63,7 @@ def compile_ahead(joint: Joint, batch: Batch, sampler: str) -> Future:
             kernel, state = Nuts, Nuts.blank_state(joint.num_free)
         with jax.default_device(device):
             span = np.array([0, 0, 1], np.int32)
-            kernel.block(*kernel(joint, batch).on_device(), state, seed_words(0), span)
+            kernel.block(*kernel(joint, batch).on_device(), state, seed_key_data(0), span)
 
     threads = ThreadPoolExecutor(1)
     future = threads.submit(run_no_draws)
@@ -98,12 +98,12 @@ class Sampling:
             nuts = Nuts(self.joint, self.batch)
             return self._sample_nuts(nuts, *self._warm_nuts(nuts))
         kernel = Gibbs(self.joint, self.batch)
-        chains, slowness = self._warm_gibbs(kernel)
+        chains, autocorrelation = self._warm_gibbs(kernel)
         may_switch = sampler == "auto" and self.has_curvature and self.lengthens
-        if may_switch and (run := self._nuts_if_faster(slowness)) is not None:
+        if may_switch and (run := self._nuts_if_faster(autocorrelation)) is not None:
             return run
         most = self._affordable(1)
-        thin = int(min(np.ceil(slowness / 6), most))
+        thin = int(min(np.ceil(autocorrelation / 6), most))
         return self._sample(kernel, chains, thin, most)[1]
 
     @property
@@ -137,38 +137,42 @@ class Sampling:
 
     def _spread(self, starts: list) -> list:
         """A start and a random stream for each chain."""
-        streams = [seed_words(self.seed, c, *self.stream) for c in range(self.num_chains)]
-        return [(starts[c % len(starts)], words) for c, words in enumerate(streams)]
+        streams = [seed_key_data(self.seed, c, *self.stream) for c in range(self.num_chains)]
+        return [(starts[c % len(starts)], key_data) for c, key_data in enumerate(streams)]
 
     def _warm_gibbs(self, kernel: Gibbs) -> tuple[list[Chain], float]:
         """Warm chains, and how many sweeps they take to forget where they were."""
         # A first sweep scatters a chain, which is no way to stay in one of several modes.
         first = int(not self.lengthens)
-        chains = [Chain(words, first, start.packed) for start, words in self._spread(self._starts)]
+        chains = [
+            Chain(key_data, first, start.packed) for start, key_data in self._spread(self._starts)
+        ]
         goal = _GIBBS_WARMUP if self.num_warmup is None else self.num_warmup
-        done, slowness = 0, 1.0
+        done, autocorrelation = 0, 1.0
         while done < goal:
             chains, rows = kernel.run(self.workers, chains, goal - done, "Warming up (Gibbs)")
             packed, done = rows[:, max(goal // 5 - done, 0) :, : -len(kernel.stats)], goal
             if done >= 20:
-                slowness = autocorrelation_time(self._aligned(packed)[..., self.joint.varies])
-            if self.num_warmup is None and done < _FORGETTINGS * slowness:
+                autocorrelation = autocorrelation_time(
+                    self._aligned(packed)[..., self.joint.varies]
+                )
+            if self.num_warmup is None and done < _WARMUP_AUTOCORRELATIONS * autocorrelation:
                 # The next estimate comes from the new draws alone, so they must be most of all.
                 longest = 250 * self._affordable(1)
                 goal = min(4 * done, longest) if 2 * done <= longest else done
-        return chains, slowness
+        return chains, autocorrelation
 
     def _warm_nuts(self, nuts: Nuts, longest: float = np.inf) -> tuple[list[Chain], np.ndarray]:
-        chains = [nuts.start(mode, words) for mode, words in self._spread(self.modes)]
+        chains = [nuts.start(mode, key_data) for mode, key_data in self._spread(self.modes)]
         return nuts.warm_up(self.workers, chains, self.num_warmup, _TARGETS[0], longest)
 
-    def _nuts_if_faster(self, slowness: float) -> Run | None:
+    def _nuts_if_faster(self, autocorrelation: float) -> Run | None:
         """NUTS wins where Gibbs is slow and yet the data make the posterior nearly normal."""
         # It must also save more than the seconds that it takes to compile.
-        is_slow = slowness > 12 and slowness * self._work > 150_000
+        is_slow = autocorrelation > 12 and autocorrelation * self._work > 150_000
         if not is_slow or self.optima[0].occupancy.min(initial=np.inf) < 300 or len(self.modes) > 1:
             return None
-        nuts, longest = Nuts(self.joint, self.batch), min(slowness / _LEAPFROG, 32)
+        nuts, longest = Nuts(self.joint, self.batch), min(autocorrelation / _LEAPFROG, 32)
         chains, rows = self._warm_nuts(nuts, longest)
         if not rows.size or nuts.stat(rows, "diverging").any():
             return None

@@ -33,7 +33,7 @@ class Task(NamedTuple):
     basin: int
     mode: Mode
     draws: np.ndarray
-    words: np.ndarray
+    key_data: np.ndarray
 
 
 def mass_of(basins: Basins, batch: Batch, task: Task, tick: Tick) -> Mass:
@@ -43,18 +43,18 @@ def mass_of(basins: Basins, batch: Batch, task: Task, tick: Tick) -> Mass:
     """
     joint, mode = basins.joint.anchored(task.mode.anchors), task.mode
     draws = aligned(joint, basins.symmetry, task.draws, mode.packed)
-    free = ascent.unconstrain(joint, draws, TINY)
+    point = ascent.unconstrain(joint, draws, TINY)
     # Alternate stretches, so that each half has some of every chain, yet few neighbouring draws.
-    is_fitted = np.arange(len(free)) // 10 % 2 == 0
-    centre = free[is_fitted].mean(0)
-    whitened = np.linalg.solve(mode.root, (free - centre).T).T
+    is_fitted = np.arange(len(point)) // 10 % 2 == 0
+    centre = point[is_fitted].mean(0)
+    whitened = np.linalg.solve(mode.root, (point - centre).T).T
     factor = np.linalg.cholesky(shrunk_covariance(whitened[is_fitted]))
     held = np.flatnonzero(~is_fitted)
     held = held[np.linspace(0, len(held) - 1, min(len(held), MOST)).astype(int)]
-    noise = np.random.default_rng(task.words).standard_normal((len(held), len(centre)))
+    noise = np.random.default_rng(task.key_data).standard_normal((len(held), len(centre)))
 
-    surface = ascent.Surface(joint, batch, True, tick)
-    fits = [surface.at(x).fit for x in (*free[held], *(centre + noise @ (mode.root @ factor).T))]
+    target = ascent.Objective(joint, batch, True, tick)
+    fits = [target.at(x).fit for x in (*point[held], *(centre + noise @ (mode.root @ factor).T))]
     packed = np.array([fit.packed for fit in fits])
     standard = np.vstack([solve_triangular(factor, whitened[held].T, lower=True).T, noise])
     log_proposal = -(standard**2).sum(1) / 2 - np.linalg.slogdet(mode.root @ factor)[1]

@@ -31,7 +31,7 @@ class Mode(NamedTuple):
     """
 
     packed: np.ndarray
-    free: np.ndarray
+    point: np.ndarray
     root: np.ndarray
     log_mass: float
     anchors: Values
@@ -68,19 +68,19 @@ def approximate(joint: Joint, batch: Batch, optimum: Optimum, tick: Tick) -> Mod
     for _ in range(2 if joint.pooled else 1):
         anchors = _anchors(joint, batch, packed)
         anchored = joint.anchored(anchors)
-        surface = ascent.Surface(anchored, batch, True, tick)
-        top, free = surface.climb(ascent.unconstrain(anchored, packed), 200, 1e-2)
+        target = ascent.Objective(anchored, batch, True, tick)
+        top, point = target.climb(ascent.unconstrain(anchored, packed), 200, 1e-2)
         packed = top.packed
-    eigenvalues, vectors = np.linalg.eigh(surface.curvature(free)[0])
+    eigenvalues, vectors = np.linalg.eigh(target.curvature(point)[0])
     sd = np.maximum(abs(eigenvalues), _WIDEST**-2) ** -0.5
-    return Mode(top.packed, free, vectors * sd, top.objective + np.log(sd).sum(), anchors)
+    return Mode(top.packed, point, vectors * sd, top.objective + np.log(sd).sum(), anchors)
 
 
 def scattered(joint: Joint, batch: Batch, mode: Mode, pairs: int = 20) -> np.ndarray:
     """Packed draws from the normal approximation, in pairs on opposite sides of the mode."""
-    surface = ascent.Surface(joint.anchored(mode.anchors), batch, True)
-    steps = np.random.default_rng(0).standard_normal((pairs, len(mode.free))) @ mode.root.T
-    return joint.tidied(np.array([surface.at(mode.free + x).fit.packed for x in (*steps, *-steps)]))
+    target = ascent.Objective(joint.anchored(mode.anchors), batch, True)
+    steps = np.random.default_rng(0).standard_normal((pairs, len(mode.point))) @ mode.root.T
+    return joint.tidied(np.array([target.at(mode.point + x).fit.packed for x in (*steps, *-steps)]))
 
 
 def with_real_mass(joint: Joint, symmetry: Symmetry, modes: list[Mode]) -> list[Mode]:
@@ -93,8 +93,8 @@ def with_real_mass(joint: Joint, symmetry: Symmetry, modes: list[Mode]) -> list[
         packed = relabel.in_order(
             joint, mode.packed, relabel.matching(joint, symmetry, params, pivot)
         )
-        free = ascent.unconstrain(joint.anchored(other.anchors), packed)
-        gap = np.linalg.solve(other.root, free - other.free)
+        point = ascent.unconstrain(joint.anchored(other.anchors), packed)
+        gap = np.linalg.solve(other.root, point - other.point)
         return bool(np.linalg.norm(gap) < 2)
 
     for mode in modes[1:]:
@@ -116,15 +116,15 @@ def _anchors(joint: Joint, batch: Batch, packed: np.ndarray, step: float = 1e-3)
     """A normal approximation of each group's likelihood, for each pooled parameter."""
     if not joint.pooled:
         return {}
-    surface, free = ascent.Surface(joint, batch, True), ascent.unconstrain(joint, packed)
+    target, point = ascent.Objective(joint, batch, True), ascent.unconstrain(joint, packed)
     names = np.repeat(list(joint.start), [parameter.size for parameter in joint.parameters])
-    gradient, curvature, slopes = surface.at(free).gradient, np.zeros(len(free)), {}
+    gradient, curvature, slopes = target.at(point).gradient, np.zeros(len(point)), {}
     for p in (p for p in joint.pooled if p.size):
         own = np.flatnonzero(names == p.name)
         # Groups are independent given the rest, so one difference serves them all.
         for entry in own.reshape(len(p.groups), -1).T:
-            move = step * np.isin(np.arange(len(free)), entry)
-            change = surface.at(free - move).gradient - surface.at(free + move).gradient
+            move = step * np.isin(np.arange(len(point)), entry)
+            change = target.at(point - move).gradient - target.at(point + move).gradient
             curvature[entry] = change[entry] / (2 * step)
         slopes[p.name] = np.nan_to_num([gradient[own], curvature[own]], posinf=0, neginf=0)
     return jax.device_get(_anchors_from(joint, packed, slopes))

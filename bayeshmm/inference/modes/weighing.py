@@ -17,7 +17,7 @@ from bayeshmm.inference.modes import bridge
 from bayeshmm.inference.modes.basins import FEWEST, Basins, Weighed, aligned
 from bayeshmm.inference.modes.laplace import REAL_MASS, Mode, scattered
 from bayeshmm.inference.optimise.optimum import begin_at
-from bayeshmm.support.seeds import seed_words
+from bayeshmm.support.seeds import seed_key_data
 
 _SCOUTS = 2  # the short chains from each mode that show whether it has a basin of its own
 _SCOUT_WARMUP, _SCOUT_DRAWS = 100, 200
@@ -104,7 +104,7 @@ class _Pool:
                 basin,
                 self.modes_in(basins, basin)[0],
                 packed[holding == basin],
-                seed_words(sampling.seed, basin, len(self.runs), 0),
+                seed_key_data(sampling.seed, basin, len(self.runs), 0),
             )
             for basin in visited.tolist()
         ]
@@ -125,7 +125,9 @@ class _Pool:
         shape, order = (sampling.num_chains, sampling.num_samples), np.argsort(-mass, kind="stable")
         shares = (np.arange(shape[0] * shape[1]) + 0.5) / (shape[0] * shape[1])
         mode = np.searchsorted(mass[order].cumsum()[:-1], shares).reshape(shape[::-1]).T
-        mode = np.random.default_rng(seed_words(sampling.seed, 0, 0, 0, 0)).permuted(mode, axis=1)
+        mode = np.random.default_rng(seed_key_data(sampling.seed, 0, 0, 0, 0)).permuted(
+            mode, axis=1
+        )
 
         source, draws = np.empty(shape, int), np.empty((*shape, packed.shape[1]))
         best = sampling.optima[0]

@@ -31,14 +31,14 @@ class Slope(NamedTuple):
 
 
 def log_density(
-    joint: Joint, batch: Batch, free: Array, sampling: Array, tilt: Array | None = None
+    joint: Joint, batch: Batch, point: Array, sampling: Array, tilt: Array | None = None
 ) -> tuple[Array, tuple[Array, Array]]:
-    """The objective at `free`, with the log-likelihood and packed parameters.
+    """The objective at `point`, with the log-likelihood and packed parameters.
 
-    With `sampling` it is the posterior density of `free`; without, that of ML or MAP. The gradient
+    With `sampling` it is the posterior density of `point`; without, that of ML or MAP. The gradient
     with respect to a zero `tilt` (K,) is each state's occupancy.
     """
-    params, log_jacobian = joint.constrain(free)
+    params, log_jacobian = joint.constrain(point)
     extra = 0.0 if tilt is None else batch.real[:, None] * tilt
     log_likelihood = exact.log_likelihood(joint.trellis(params, batch, extra))
     total = log_likelihood + joint.log_prior(params, sampling) + sampling * log_jacobian
@@ -46,10 +46,10 @@ def log_density(
 
 
 @compiled
-def _slope(joint: Joint, batch: Batch, free: Array, sampling: Array) -> Array:
+def _slope(joint: Joint, batch: Batch, point: Array, sampling: Array) -> Array:
     function = jax.value_and_grad(log_density, (2, 4), has_aux=True)
     (total, (log_likelihood, packed)), (gradient, occupancy) = function(
-        joint, batch, free, sampling, jnp.zeros(joint.num_states)
+        joint, batch, point, sampling, jnp.zeros(joint.num_states)
     )
     return jnp.concatenate([jnp.stack([total, log_likelihood]), gradient, occupancy, packed])
 
@@ -64,11 +64,11 @@ def unconstrain(joint: Joint, packed: np.ndarray, least: float = _INTERIOR) -> n
     rows = np.atleast_2d(np.where(probabilities(joint), np.maximum(packed, least), packed))
     # One block size serves every number of rows, so this compiles once.
     blocks = np.resize(rows, (-(-len(rows) // 16), 16, rows.shape[1]))
-    free = np.concatenate([_unconstrain(joint, block) for block in blocks])
-    return free[: len(rows)] if packed.ndim == 2 else free[0]
+    point = np.concatenate([_unconstrain(joint, block) for block in blocks])
+    return point[: len(rows)] if packed.ndim == 2 else point[0]
 
 
-class Surface:
+class Objective:
     """The objective as a function of free coordinates; see `log_density`."""
 
     def __init__(self, joint: Joint, batch: Batch, sampling: bool, tick: Tick = no_tick) -> None:
@@ -76,65 +76,65 @@ class Surface:
         self._joint, self._batch, self._sampling = jax.device_put((joint, batch, 1.0 * sampling))
         self._tick = tick
 
-    def at(self, free: np.ndarray) -> Slope:
+    def at(self, point: np.ndarray) -> Slope:
         self._tick(1)
-        out = np.asarray(_slope(self._joint, self._batch, free, self._sampling))
-        middle, end = 2 + len(free), 2 + len(free) + self._joint.num_states
+        out = np.asarray(_slope(self._joint, self._batch, point, self._sampling))
+        middle, end = 2 + len(point), 2 + len(point) + self._joint.num_states
         objective = float(out[0]) if np.isfinite(out[:middle]).all() else -np.inf
         return Slope(Optimum(out[end:], objective, float(out[1]), out[middle:end]), out[2:middle])
 
-    def climb(self, free: np.ndarray, max_iter: int, tol: float) -> tuple[Optimum, np.ndarray]:
+    def climb(self, point: np.ndarray, max_iter: int, tol: float) -> tuple[Optimum, np.ndarray]:
         """Runs of L-BFGS, each in units set afresh, until a whole run gains less than `tol`."""
         from scipy.optimize import minimize
 
-        best, used = self.at(free), 0
+        best, used = self.at(point), 0
 
         def descend(z: np.ndarray, origin: Slope, base: np.ndarray, unit: np.ndarray) -> tuple:
-            nonlocal best, free
+            nonlocal best, point
             slope = self.at(base + unit * z) if z.any() else origin
             if slope.fit.objective > best.fit.objective:
-                best, free = slope, base + unit * z
+                best, point = slope, base + unit * z
             if slope.fit.objective == -np.inf:
                 # A finite wall makes the line search back away; infinity would end it.
                 return 10 * abs(best.fit.objective) + 1e3, np.zeros_like(z)
             return -slope.fit.objective, -slope.gradient * unit
 
-        converged, reach = not len(free), _FIRST_REACH
+        converged, reach = not len(point), _FIRST_REACH
         while not converged and used < max_iter and best.fit.objective > -np.inf:
-            before, about = best.fit.objective, (best, free, self._units(free, best.gradient))
+            before, about = best.fit.objective, (best, point, self._units(point, best.gradient))
             relative = max(tol / 100 / max(abs(before), 1), 1e-15)
             steps = min(max_iter - used, max(_FIRST_RUN, used))
             options = {"maxiter": steps, "ftol": relative, "gtol": 0, "maxcor": 30}
             box = np.outer(reach / about[2], [-1, 1])
             result = minimize(
-                descend, 0 * free, about, "L-BFGS-B", True, bounds=box, options=options
+                descend, 0 * point, about, "L-BFGS-B", True, bounds=box, options=options
             )
             used, reach = used + max(result.nit, 1), min(2 * reach, _MOST_REACH)
             converged = best.fit.objective - before < tol + 1e-14 * abs(before) and used < max_iter
-        return best.fit._replace(converged=converged, iterations=used), free
+        return best.fit._replace(converged=converged, iterations=used), point
 
-    def _units(self, free: np.ndarray, gradient: np.ndarray, step: float = 1e-5) -> np.ndarray:
+    def _units(self, point: np.ndarray, gradient: np.ndarray, step: float = 1e-5) -> np.ndarray:
         """Units that even out the curvature, so that a step along the gradient is about Newton's.
 
         One parameter's entries hardly interact, so a nudge to them all shows each one's curvature.
         """
-        signs = np.random.default_rng(0).choice([-step, step], len(free))
+        signs = np.random.default_rng(0).choice([-step, step], len(point))
         sizes = [parameter.size for parameter in self._joint.parameters if parameter.size]
-        owner, bend = np.repeat(range(len(sizes)), sizes), np.zeros(len(free))
+        owner, bend = np.repeat(range(len(sizes)), sizes), np.zeros(len(point))
         for nudged in owner == np.arange(len(sizes))[:, None]:
-            bend[nudged] = (self.at(free + signs * nudged).gradient - gradient)[nudged] / step
+            bend[nudged] = (self.at(point + signs * nudged).gradient - gradient)[nudged] / step
         return np.fmax(np.fmax(abs(bend), abs(gradient)), _FLATTEST) ** -0.5
 
-    def curvature(self, free: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def curvature(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Minus the Hessian, and the Jacobian of the packed parameters, by central differences.
 
         Differences of the exact gradient need no second compiled function, and no memory.
         """
         rows, slopes = [], []
         # The mean of a very tight state must move by far less than its spread.
-        steps = np.minimum(1e-4, 0.1 * self._units(free, self.at(free).gradient, 1e-7))
+        steps = np.minimum(1e-4, 0.1 * self._units(point, self.at(point).gradient, 1e-7))
         for step, move in zip(steps, np.diag(steps), strict=True):
-            up, down = self.at(free + move), self.at(free - move)
+            up, down = self.at(point + move), self.at(point - move)
             rows.append((down.gradient - up.gradient) / (2 * step))
             slopes.append((up.fit.packed - down.fit.packed) / (2 * step))
         information = np.nan_to_num(np.array(rows), posinf=0, neginf=0)

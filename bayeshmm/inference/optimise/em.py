@@ -31,10 +31,10 @@ def _weigh(joint: Joint, batch: Batch, packed: Array) -> tuple[Values, Trellis]:
 
 def _maximise(joint: Joint, packed: Array, params: Values, totals: Totals) -> Array:
     updated = dict(params)
-    for part, own in zip(joint.parts, totals.statistics, strict=True):
-        if part.conjugate is not None:
-            values = part.own(params)
-            updated |= part.prefixed(part.conjugate.update(own, values).mode(values))
+    for component, own in zip(joint.components, totals.statistics, strict=True):
+        if component.conjugate is not None:
+            values = component.own(params)
+            updated |= component.prefixed(component.conjugate.update(own, values).mode(values))
     objective = totals.log_likelihood + joint.log_prior(params, sampling=False)
     fit = jnp.stack([objective, totals.log_likelihood])
     return jnp.concatenate([joint.pack(params), joint.pack(updated), fit, totals.occupancy])

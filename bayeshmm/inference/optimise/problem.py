@@ -38,17 +38,17 @@ class Problem:
 
     @classmethod
     def of(cls, joint: Joint, batch: Batch, goal: Goal) -> "Problem":
-        return cls(joint.aimed(goal), joint.aimed("start"), batch)
+        return cls(joint.for_estimator(goal), joint.for_estimator("start"), batch)
 
     @property
     def uses_em(self) -> bool:
-        return all(part.closed_form for part in self.joint.parts)
+        return all(component.closed_form for component in self.joint.components)
 
     def evaluate(self, packed: np.ndarray) -> Optimum:
         if self.uses_em:
             return em.step(self.joint, self.batch, packed)[0]
-        surface = ascent.Surface(self.joint, self.batch, False)
-        return surface.at(ascent.unconstrain(self.joint, packed)).fit
+        target = ascent.Objective(self.joint, self.batch, False)
+        return target.at(ascent.unconstrain(self.joint, packed)).fit
 
     def from_guess(self, guess: np.ndarray, weight: float, tick: Tick) -> np.ndarray:
         """Parameters for a guess of the states, where other states have the log `weight`."""
@@ -140,5 +140,5 @@ def _decode_scores(joint: Joint, batch: Batch, packed: Array, scores: Array) -> 
 def _ascend(
     joint: Joint, batch: Batch, packed: np.ndarray, steps: int, tol: float, tick: Tick
 ) -> Optimum:
-    surface = ascent.Surface(joint, batch, False, tick)
-    return surface.climb(ascent.unconstrain(joint, packed), steps, tol)[0]
+    target = ascent.Objective(joint, batch, False, tick)
+    return target.climb(ascent.unconstrain(joint, packed), steps, tol)[0]

@@ -25,8 +25,8 @@ def standard_errors(
     if joint.num_free > limits.MAX_FREE:
         note = f"over {limits.MAX_FREE:,} parameters"
         return np.full(len(packed), np.nan), np.full(len(packed), note)
-    surface = ascent.Surface(joint, batch, False)
-    information, jacobian = surface.curvature(ascent.unconstrain(joint, packed))
+    target = ascent.Objective(joint, batch, False)
+    information, jacobian = target.curvature(ascent.unconstrain(joint, packed))
     eigenvalues, vectors = np.linalg.eigh(information)
     slopes, flat = jacobian @ vectors, eigenvalues < _FLAT + 1e-12 * eigenvalues[-1]
     errors = np.sqrt((slopes[:, ~flat] ** 2 / eigenvalues[~flat]).sum(1))

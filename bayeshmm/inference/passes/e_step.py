@@ -21,15 +21,18 @@ from bayeshmm.support.pytree import Array, Values
 class Totals(NamedTuple):
     """Sums over the real steps, so those of windows add up."""
 
-    statistics: list  # for each part, or None if it has no conjugate prior
+    statistics: list  # for each component, or None if it has no conjugate prior
     occupancy: Array
     log_likelihood: Array
 
 
 def totals_of(joint: Joint, batch: Batch, params: Values, states: Expected, terms: Array) -> Totals:
     """The totals for given `states`, and each step's term of the log-likelihood."""
-    parts = zip(joint.parts, batch.inputs, strict=True)
-    statistics = [part.conjugate and part.statistics(params, x, states) for part, x in parts]
+    components = zip(joint.components, batch.inputs, strict=True)
+    statistics = [
+        component.conjugate and component.statistics(params, x, states)
+        for component, x in components
+    ]
     # Each step is either the first of its sequence or the end of a move.
     starts = joint.initial.statistics(params, batch.inputs[1], states)
     return Totals(statistics, starts + states.moves().sum(0), jnp.where(batch.real, terms, 0).sum())

@@ -27,13 +27,13 @@ def forgets(joint: Joint) -> bool:
 
 
 def suits_lanes(joint: Joint, steps: int) -> bool:
-    """Whether weaving this many steps pays."""
+    """Whether interleaving this many steps pays."""
     return lanes.suit(steps, joint.num_states) and forgets(joint)
 
 
 def in_lanes(joint: Joint, batch: Batch) -> Batch:
-    """The batch woven, if that pays, for many passes."""
-    return batch.woven() if suits_lanes(joint, len(batch.first)) else batch
+    """The batch interleaved, if that pays, for many passes."""
+    return batch.interleaved() if suits_lanes(joint, len(batch.first)) else batch
 
 
 def for_fitting(joint: Joint, batch: Batch, start: np.ndarray | None = None) -> Batch:

@@ -1,4 +1,4 @@
-"""The race for optima: many starts climb a little, and the leader's states are split and merged."""
+"""Many starts climb a little, and the leader's states are split and merged."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -21,9 +21,9 @@ from bayeshmm.support.pytree import Values
 from bayeshmm.support.workers import Tick, Workers, no_tick
 
 WAVE = 6  # starts that are tried before asking whether they agree
-_HEAT = 20  # steps that every start gets
+_SHORT_RUN = 20  # steps that every start gets
 _ROUGH = 1e-3  # the tolerance that is enough to rank optima
-_HOPELESS = 200  # a heat this far behind the best is climbed no further
+_HOPELESS = 200  # a short run this far behind the best is climbed no further
 # The log weight of states other than the guessed one. Soft guesses let rare values find their own.
 _WEIGHTS = (-6.0, -6.0, -2.5, -6.0, -1.5, -4.0, -2.5)
 _MANY = 30  # parameters a state
@@ -33,7 +33,7 @@ _DOUBT, _DOUBT_A_STEP = 15, 0.1
 
 
 @dataclass
-class Race:
+class Multistart:
     """Climbs on one batch. Its lists of optima are proper, distinct and best first.
 
     Attributes:
@@ -59,24 +59,26 @@ class Race:
         if restarts is None and size == 1:
             restarts = 1
         if restarts is not None and restarts < WAVE:
-            return self.climbed(self._heats(range(restarts)), 3)
-        heats, used = self._heats(range(WAVE)), WAVE
-        ends = self.climbed(heats, 3)
-        behind = np.array([ends[0].objective - heat.objective for heat in heats] if ends else [])
+            return self.climbed(self._short_runs(range(restarts)), 3)
+        short_runs, used = self._short_runs(range(WAVE)), WAVE
+        ends = self.climbed(short_runs, 3)
+        behind = np.array(
+            [ends[0].objective - short_run.objective for short_run in short_runs] if ends else []
+        )
         agreeing = (behind < 0.1).sum()
         is_agreed = bool(agreeing >= WAVE - 1) and self.symmetry.is_full
         # Where the rest are all far behind, what a leader can lack is a state merged or split.
         is_far_ahead = agreeing >= 2 and agreeing + (behind > _HOPELESS).sum() == WAVE
         if not is_agreed and not (is_far_ahead and self.symmetry.is_full):
             used = int(np.clip(5 * size, 12, 30))
-            ends = self.merged(ends, self.climbed(self._heats(range(WAVE, used)), used // 5))
+            ends = self.merged(ends, self.climbed(self._short_runs(range(WAVE, used)), used // 5))
         if not ends:
             # Outliers may have taken a state each in every guess. A move can put them in one.
             guess = self.problem.from_guess(self.guesser.guess(0, self.seed), _WEIGHTS[0], no_tick)
             ends = self.climbed(self._variations(begin_at(guess), False), 3)
         ends = self.varied(ends, is_agreed)
         if restarts is not None and restarts > used:
-            more = self.climbed(self._heats(range(used, restarts)), max(3, restarts // 4))
+            more = self.climbed(self._short_runs(range(used, restarts)), max(3, restarts // 4))
             ends = self.varied(self.merged(ends, more), False)
         return ends
 
@@ -95,22 +97,26 @@ class Race:
             is_agreed = False
         return ends
 
-    def heated(self, starts: Sequence[Optimum], label: str) -> list[Optimum]:
+    def after_short_runs(self, starts: Sequence[Optimum], label: str) -> list[Optimum]:
         """Each start after a few steps."""
-        return self.each(partial(self.problem.climb, self._steps, _ROUGH), starts, label, _HEAT)
+        return self.each(
+            partial(self.problem.climb, self._steps, _ROUGH), starts, label, _SHORT_RUN
+        )
 
-    def climbed(self, heats: list[Optimum], count: int) -> list[Optimum]:
-        """The best `count` distinct heats climbed further; the next ones if all those collapse."""
-        heats = self.distinct(heats)
+    def climbed(self, short_runs: list[Optimum], count: int) -> list[Optimum]:
+        """The best `count` distinct runs climbed further; the next ones if all those collapse."""
+        short_runs = self.distinct(short_runs)
         climb = partial(self.problem.climb, min(self.max_iter, 200), _ROUGH)
-        while heats:
-            behind = heats[0].objective - np.array([heat.objective for heat in heats])
+        while short_runs:
+            behind = short_runs[0].objective - np.array(
+                [short_run.objective for short_run in short_runs]
+            )
             near = max(
                 (behind[:count] < _HOPELESS).sum(), (behind[: 2 * count] < self.margin).sum()
             )
-            if ends := self.each(climb, heats[:near], "Climbing", 100):
+            if ends := self.each(climb, short_runs[:near], "Climbing", 100):
                 return self.distinct(ends)
-            heats = heats[near:]
+            short_runs = short_runs[near:]
         return []
 
     def each(self, task: Callable, items: Sequence, label: str, work: int) -> list[Optimum]:
@@ -145,9 +151,9 @@ class Race:
                 kept.append(end)
         return kept
 
-    def _heats(self, numbers: range) -> list[Optimum]:
-        task = partial(_heat_from_guess, self.problem, self.guesser, self.seed, self._steps)
-        return self.each(task, numbers, "Trying start values", _HEAT)
+    def _short_runs(self, numbers: range) -> list[Optimum]:
+        task = partial(_run_from_guess, self.problem, self.guesser, self.seed, self._steps)
+        return self.each(task, numbers, "Trying start values", _SHORT_RUN)
 
     def _variations(self, leader: Optimum, is_agreed: bool) -> list[Optimum]:
         joint, label = self.problem.joint, "Varying the best"
@@ -156,11 +162,13 @@ class Race:
         if is_agreed:
             moves = [m for m in moves if m.gain + _DOUBT + _DOUBT_A_STEP * m.size > -self.margin]
         near = [(move, self._inherited(leader, move)) for move in moves]
-        ends = self.each(partial(_heat_from_move, self.problem, self._steps), near, label, _HEAT)
+        ends = self.each(
+            partial(_run_from_move, self.problem, self._steps), near, label, _SHORT_RUN
+        )
         starts = _swaps(joint, self.symmetry, leader)
         if not is_agreed and joint.num_free > _MANY * joint.num_states:
             starts.append(self._from_stand_in(leader, path))
-        return best_first(ends + self.heated(starts, label))
+        return best_first(ends + self.after_short_runs(starts, label))
 
     def _from_stand_in(self, leader: Optimum, path: np.ndarray) -> Optimum:
         """A start from the path that a plainer model settles on, beginning at `path`.
@@ -189,10 +197,10 @@ class Race:
 
     @property
     def _steps(self) -> int:
-        return min(_HEAT, self.max_iter)
+        return min(_SHORT_RUN, self.max_iter)
 
 
-def _heat_from_guess(
+def _run_from_guess(
     problem: Problem, guesser: Guesser, seed: int, steps: int, number: int, tick: Tick
 ) -> Optimum:
     if number == 2 and not guesser.exchangeable:
@@ -204,7 +212,7 @@ def _heat_from_guess(
     return problem.climb(steps, _ROUGH, begin_at(packed), tick)
 
 
-def _heat_from_move(problem: Problem, steps: int, item: tuple[Move, Values], tick: Tick) -> Optimum:
+def _run_from_move(problem: Problem, steps: int, item: tuple[Move, Values], tick: Tick) -> Optimum:
     move, near = item
     return problem.climb(steps, _ROUGH, begin_at(problem.from_path(move.guess, near, tick)), tick)
 

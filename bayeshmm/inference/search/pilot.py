@@ -84,5 +84,5 @@ def _unshrunk(usual: Joint, problem: Problem, leader: Optimum) -> dict[str, np.n
     """The leader's parameters, after a step of EM with no prior if the model allows one."""
     if not problem.uses_em:
         return usual.unpack(leader.packed)
-    ahead = em.step(usual.aimed("ml"), problem.batch, leader.packed)[1]
+    ahead = em.step(usual.for_estimator("ml"), problem.batch, leader.packed)[1]
     return usual.unpack(np.where(np.isfinite(ahead), ahead, leader.packed))

@@ -1,4 +1,4 @@
-"""The search for optima: a race, on a part of long data, and then the best few climb to the top."""
+"""The search: many starts, on a part of long data, and then the best few climb to the top."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -11,7 +11,7 @@ from bayeshmm.inference.optimise.optimum import Optimum, begin_at, best_first
 from bayeshmm.inference.optimise.problem import Problem, decode
 from bayeshmm.inference.search.init import Init
 from bayeshmm.inference.search.known import reveals_states
-from bayeshmm.inference.search.multistart import WAVE, Race
+from bayeshmm.inference.search.multistart import WAVE, Multistart
 from bayeshmm.inference.search.stretches import Stretches
 from bayeshmm.model.batch import Batch
 from bayeshmm.support.workers import Workers, no_tick
@@ -24,7 +24,7 @@ class Search:
     """One search. Its lists of optima are proper, distinct and best first.
 
     Attributes:
-        margin: Optima this far behind the best in the race are climbed to the top too.
+        margin: Optima this far behind the best of all starts are climbed to the top too.
         failures: Gathers words for the climbs that collapsed.
     """
 
@@ -74,7 +74,7 @@ class Search:
         stretches = Stretches.of(self.problem.joint, self.problem.batch)
         if stretches is None:
             return self._finish_best(self._whole.run(restarts))
-        ends = self._race_on(stretches.part()).run(restarts)
+        ends = self._multistart_on(stretches.part()).run(restarts)
         # All the data may show a move or a symbol that the part lacks.
         ends = [end._replace(packed=self.problem.nudged(end.packed)) for end in ends]
         if not ends or (restarts or WAVE) < WAVE:
@@ -83,25 +83,29 @@ class Search:
         unusual = stretches.unusual(lambda part: decode(joint, part, leader))
         if not len(unusual):
             return self._finish_best(ends)
-        race = self._race_on(stretches.part(unusual))
-        others = race.varied(race.heated([begin_at(leader)], "Climbing"), False)
-        # This race has more than its share of odd steps, so only all the data can judge its winner.
+        multistart = self._multistart_on(stretches.part(unusual))
+        others = multistart.varied(
+            multistart.after_short_runs([begin_at(leader)], "Climbing"), False
+        )
+        # This part has more than its share of odd steps, so only all the data can judge its winner.
         starts = [begin_at(end.packed) for end in self._finalists(ends)]
         starts += [begin_at(self.problem.nudged(end.packed)) for end in self._finalists(others)]
-        return self._finish_best(self._whole.distinct(self._whole.heated(starts, "Climbing")))
+        return self._finish_best(
+            self._whole.distinct(self._whole.after_short_runs(starts, "Climbing"))
+        )
 
     def _from_part(self, init: Init, found: list[Optimum], is_lone: bool) -> list[Optimum]:
         """Optima from starts that hold the values of `init`, and differ in the rest."""
-        joint, race, rests = self.problem.joint, self._whole, []
+        joint, multistart, rests = self.problem.joint, self._whole, []
         plain = joint.pack(joint.start | init.values)
         path = decode(joint, self.problem.batch, plain)[0] if init.path is None else init.path
         emissions = [p for channel in joint.channels for p in channel.parameters if state_axes(p)]
         given = [init.values[p.name] for p in emissions if p.name in init.values]
         if init.path is not None or any(np.ptp(value, 0).any() for value in given):
-            guess = race.guesser.agreeing_with_known(path)
+            guess = multistart.guesser.agreeing_with_known(path)
             rests.append(joint.unpack(self.problem.from_path(guess, init.values, no_tick)))
         else:
-            guess = race.guesser.guess(0, self.seed)
+            guess = multistart.guesser.guess(0, self.seed)
             rests.append(joint.unpack(self.problem.from_guess(guess, -6.0, no_tick)))
         for optimum in found:
             order = matching(joint, self.symmetry, joint.unpack(optimum.packed), rests[0])
@@ -110,8 +114,10 @@ class Search:
         if is_lone:
             return self.finish(starts)
         starts = [begin_at(self.problem.inside(packed)) for packed in [*starts, plain]]
-        ends = race.climbed(race.heated(starts, "Trying start values"), len(starts))
-        return self._finish_best(ends if init.has_labels else race.varied(ends, False))
+        ends = multistart.climbed(
+            multistart.after_short_runs(starts, "Trying start values"), len(starts)
+        )
+        return self._finish_best(ends if init.has_labels else multistart.varied(ends, False))
 
     def _finish_best(self, ends: list[Optimum]) -> list[Optimum]:
         """Those within the margin climbed to the top; the next ones if all those collapse."""
@@ -132,9 +138,9 @@ class Search:
         return self._whole.distinct(self._whole.each(task, starts, "Climbing", 200))
 
     @cached_property
-    def _whole(self) -> Race:
-        return self._race_on(self.problem.batch)
+    def _whole(self) -> Multistart:
+        return self._multistart_on(self.problem.batch)
 
-    def _race_on(self, batch: Batch) -> Race:
+    def _multistart_on(self, batch: Batch) -> Multistart:
         settings = self.workers, self.max_iter, self.seed, self.margin, self.failures
-        return Race(replace(self.problem, batch=batch), self.symmetry, *settings)
+        return Multistart(replace(self.problem, batch=batch), self.symmetry, *settings)

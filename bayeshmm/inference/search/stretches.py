@@ -1,4 +1,4 @@
-"""Long data in stretches, so that starts can race on a part and yet miss nothing."""
+"""Long data in stretches, so that starts can be tried on a part and yet miss nothing."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import numpy as np
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.joint import Joint
 
-_RACE_STEPS = 20_000  # longer data race on a part
+_PART_STEPS = 20_000  # longer data are searched on a part
 _STRETCH = 250
 _WINDOWS = (5, 25, 125)  # the lengths of episode that are looked for
 _UNUSUAL = 8  # the most stretches that each length adds, at each extreme
@@ -26,11 +26,11 @@ class Stretches:
     def of(cls, joint: Joint, batch: Batch) -> "Stretches | None":
         """None if the data go whole. Stretches are whole sequences where beginnings matter."""
         steps = int(batch.real.sum())
-        stride = min(steps // _RACE_STEPS, 100)
+        stride = min(steps // _PART_STEPS, 100)
         if stride < 2:
             return None
         sequence = batch.first[:steps].cumsum() - 1
-        if sequence[-1] > 20 * stride and np.bincount(sequence).max() < _RACE_STEPS / 10:
+        if sequence[-1] > 20 * stride and np.bincount(sequence).max() < _PART_STEPS / 10:
             return cls(batch, sequence, stride)
         if not (joint.transitions.possible.all() and np.all(joint.start.get("initial", 1))):
             return None

@@ -38,7 +38,7 @@ FACTORIZATIONS = ("structured", "mean_field")
 
 
 class Approximation(NamedTuple):
-    """For each part its factor of q(parameters) or None, with draws (N, packed) and the climb."""
+    """Each component's factor of q(parameters) or None, with draws (N, packed) and the climb."""
 
     factors: tuple
     packed: np.ndarray
@@ -117,8 +117,8 @@ def approximate(
 def in_order(joint: Joint, factors: tuple, order: np.ndarray) -> tuple:
     """The factors with their states in `order`."""
     axes = {p.name: len(state_axes(p)) for p in joint.parameters}
-    pairs = zip(joint.parts, factors, strict=True)
-    return tuple(q and q.in_order(order, part.own(axes)) for part, q in pairs)
+    pairs = zip(joint.components, factors, strict=True)
+    return tuple(q and q.in_order(order, component.own(axes)) for component, q in pairs)
 
 
 def _require_suitable(joint: Joint, batch: Batch, mean_field: bool) -> None:

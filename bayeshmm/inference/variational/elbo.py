@@ -50,8 +50,8 @@ class Climbed(NamedTuple):
 
 
 def priors_of(joint: Joint) -> tuple:
-    """Each part's conjugate prior, or None."""
-    return tuple(part.conjugate for part in joint.parts)
+    """Each component's conjugate prior, or None."""
+    return tuple(component.conjugate for component in joint.components)
 
 
 def as_vector(factors: tuple) -> np.ndarray:
@@ -157,16 +157,18 @@ def _weigh(joint: Joint, batch: Batch, at: tuple) -> tuple[Values, Trellis]:
     size, given = joint.num_states, joint.unpack(packed)
     either = partial(jax.tree.map, partial(jnp.where, is_given))
     params, extra = joint.complete(joint.start), 0.0
-    for part, q, inputs in zip(joint.parts, _factors(joint, vector), batch.inputs, strict=True):
+    for component, q, inputs in zip(
+        joint.components, _factors(joint, vector), batch.inputs, strict=True
+    ):
         if q is None:
             continue
-        if isinstance(part, Channel):
-            at_given = part.by_state(given, size), 0.0
-            own, terms = either(at_given, averaged(part, q, params, inputs, size))
+        if isinstance(component, Channel):
+            at_given = component.by_state(given, size), 0.0
+            own, terms = either(at_given, averaged(component, q, params, inputs, size))
             extra += terms
         else:
-            own = either(part.own(given), effective(q))
-        params |= part.prefixed(own)
+            own = either(component.own(given), effective(q))
+        params |= component.prefixed(own)
     return params, joint.trellis(params, batch, extra)
 
 
@@ -176,8 +178,8 @@ def _factors(joint: Joint, vector: Array) -> tuple:
 
 def _update(joint: Joint, at: tuple, params: Values, totals: Totals) -> Array:
     updated = [
-        part.conjugate and part.conjugate.update(statistics, part.own(params))
-        for part, statistics in zip(joint.parts, totals.statistics, strict=True)
+        component.conjugate and component.conjugate.update(statistics, component.own(params))
+        for component, statistics in zip(joint.components, totals.statistics, strict=True)
     ]
     pairs = zip(_factors(joint, at[0]), priors_of(joint), strict=True)
     elbo = totals.log_likelihood - sum(divergence(q, p) for q, p in pairs if p is not None)

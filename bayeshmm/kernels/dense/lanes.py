@@ -4,8 +4,9 @@ A filter forgets where it began. So each stretch takes its start from a short ru
 the one before. If a start then differs from the true end of that stretch, all are run again from
 those ends. The result is exact to rounding; where nothing is forgotten, it takes a pass a stretch.
 
-The steps must be *woven*: the first of each stretch, then the second of each, and so on. A woven
-trellis shows it by `first`, which is shaped (S, LANES). Every function here also takes a plain one.
+The steps must be *interleaved*: the first of each stretch, then the second of each, and so on. A
+interleaved trellis shows it by `first`, which is shaped (S, LANES). Every function here also takes
+a plain one.
 """
 
 from collections.abc import Callable
@@ -29,17 +30,17 @@ def suit(steps: int, states: int) -> bool:
     return steps >= _FEWEST_STEPS and steps % LANES == 0 and 1 < states <= FEW_STATES
 
 
-def abreast(x: Any) -> Any:
+def side_by_side(x: Any) -> Any:
     """Rows in order of time as (S, LANES, ...), which in NumPy is a view."""
     return x.reshape(LANES, -1, *x.shape[1:]).swapaxes(0, 1)
 
 
-def weave(x: Array) -> Array:
-    """Rows in order of time, woven."""
-    return abreast(x).reshape(x.shape)
+def interleave(x: Array) -> Array:
+    """Rows in order of time, interleaved."""
+    return side_by_side(x).reshape(x.shape)
 
 
-def unweave(x: Array, first: Array) -> Array:
+def deinterleave(x: Array, first: Array) -> Array:
     """Rows of the trellis that has this `first`, in order of time."""
     if first.ndim == 1:
         return x

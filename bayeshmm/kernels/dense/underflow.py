@@ -41,8 +41,8 @@ def _bounded(trellis: Trellis, passed: Pass) -> Array:
     """
     info = jnp.finfo(passed.weight.dtype)
     num_states = passed.weight.shape[1]
-    transition, weight, first, _ = trellis._replace(log_weight=passed.weight).unwoven()
-    inverse = lanes.unweave(passed.inverse, trellis.first)
+    transition, weight, first, _ = trellis._replace(log_weight=passed.weight).in_order_of_time()
+    inverse = lanes.deinterleave(passed.inverse, trellis.first)
 
     def step(carry: tuple[Array, ...], t: Array, x: tuple[Array, ...]) -> tuple:
         lost, last_inverse, safe = carry

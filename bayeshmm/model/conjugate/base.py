@@ -20,11 +20,11 @@ TINY = np.finfo(float).tiny
 
 
 class Conjugate(ABC):
-    """A prior over some parameters of one part, under the names that the part gives them."""
+    """A prior over some parameters of one component, under that component's own names."""
 
     @abstractmethod
     def update(self, statistics: Any, values: Values) -> Self:
-        """The posterior, given the part's statistics, which it gathered at `values`."""
+        """The posterior, given the component's statistics, which it gathered at `values`."""
 
     @abstractmethod
     def mode(self, values: Values) -> Values:
@@ -58,7 +58,7 @@ class Conjugate(ABC):
         """The same prior as NumPyro distributions, each passed to `site` for its value."""
 
     @abstractmethod
-    def aimed(self, goal: Goal) -> Self:
+    def for_estimator(self, goal: Goal) -> Self:
         """The prior that an estimator uses; for ML the flat one."""
 
     @abstractmethod
@@ -105,7 +105,7 @@ def draw_each(posteriors: list[Conjugate], log_gamma: Array, normal: Array) -> l
     return [posterior.draw(*own) for posterior, own in zip(posteriors, noise, strict=True)]
 
 
-def pooled(statistic: Array, like: Array) -> Array:
+def over_shared(statistic: Array, like: Array) -> Array:
     """A (K, ...) statistic, summed over states if the parameter `like` is shared."""
     return statistic.sum(0) if statistic.ndim > like.ndim else statistic
 

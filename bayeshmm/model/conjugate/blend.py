@@ -91,9 +91,9 @@ class Blend(Conjugate):
             log_weights += jnp.stack([law.log_prob(drawn[name]) for law in laws], -1)
         return drawn
 
-    def aimed(self, goal: Goal) -> Any:
+    def for_estimator(self, goal: Goal) -> Any:
         if goal == "ml":
-            return self._option(0).aimed(goal)
+            return self._option(0).for_estimator(goal)
         return replace(self, by_peak=np.array(goal != "bayes"))
 
     def typical(self) -> dict[str, tuple[Array, Array]]:

@@ -8,7 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
-from bayeshmm.model.conjugate.base import TINY, Conjugate, Goal, Site, counts_for, pooled, xlogy
+from bayeshmm.model.conjugate.base import (
+    TINY,
+    Conjugate,
+    Goal,
+    Site,
+    counts_for,
+    over_shared,
+    xlogy,
+)
 from bayeshmm.model.parameters.priors import describe
 from bayeshmm.support.pytree import Array, Values, pytree, static
 
@@ -22,7 +30,7 @@ class Dirichlet(Conjugate):
     is_default: Array
 
     def update(self, statistics: Array, values: Values) -> Self:
-        posterior = self.concentration + pooled(statistics, self.concentration)
+        posterior = self.concentration + over_shared(statistics, self.concentration)
         return replace(self, concentration=jnp.where(self.concentration > 0, posterior, 0))
 
     def mode(self, values: Values) -> Values:
@@ -59,7 +67,7 @@ class Dirichlet(Conjugate):
             rows.append(jnp.zeros(len(row)).at[cells].set(probs))
         return {self.name: jnp.stack(rows)}
 
-    def aimed(self, goal: Goal) -> Self:
+    def for_estimator(self, goal: Goal) -> Self:
         return replace(self, concentration=counts_for(goal, self.concentration, self.is_default))
 
     def typical(self) -> dict[str, tuple[Array, Array]]:
@@ -112,8 +120,8 @@ class Beta(Conjugate):
         prior = dist.Beta(self.cells.concentration[..., 0], self.cells.concentration[..., 1])
         return {self.cells.name: site(self.cells.name, prior.to_event())}
 
-    def aimed(self, goal: Goal) -> Self:
-        return replace(self, cells=self.cells.aimed(goal))
+    def for_estimator(self, goal: Goal) -> Self:
+        return replace(self, cells=self.cells.for_estimator(goal))
 
     def typical(self) -> dict[str, tuple[Array, Array]]:
         return {self.cells.name: (self.cells.typical()[self.cells.name][0][..., 0], 1.0)}

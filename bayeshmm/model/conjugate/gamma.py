@@ -6,7 +6,15 @@ from typing import Self
 import jax.numpy as jnp
 import numpyro.distributions as dist
 
-from bayeshmm.model.conjugate.base import TINY, Conjugate, Goal, Site, counts_for, pooled, xlogy
+from bayeshmm.model.conjugate.base import (
+    TINY,
+    Conjugate,
+    Goal,
+    Site,
+    counts_for,
+    over_shared,
+    xlogy,
+)
 from bayeshmm.model.parameters.priors import describe
 from bayeshmm.support.pytree import Array, Values, pytree, static
 
@@ -21,7 +29,7 @@ class Gamma(Conjugate):
     is_default: Array
 
     def update(self, statistics: tuple[Array, Array], values: Values) -> Self:
-        events, exposure = (pooled(statistic, self.rate) for statistic in statistics)
+        events, exposure = (over_shared(statistic, self.rate) for statistic in statistics)
         return replace(self, concentration=self.concentration + events, rate=self.rate + exposure)
 
     def mode(self, values: Values) -> Values:
@@ -44,7 +52,7 @@ class Gamma(Conjugate):
     def declare(self, site: Site, values: Values) -> Values:
         return {self.name: site(self.name, dist.Gamma(self.concentration, self.rate).to_event())}
 
-    def aimed(self, goal: Goal) -> Self:
+    def for_estimator(self, goal: Goal) -> Self:
         concentration = counts_for(goal, self.concentration, self.is_default)
         return replace(self, concentration=concentration, rate=self.rate * (goal != "ml"))
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
-from bayeshmm.model.conjugate.base import Conjugate, Goal, Site, pooled
+from bayeshmm.model.conjugate.base import Conjugate, Goal, Site, over_shared
 from bayeshmm.model.parameters.priors import describe
 from bayeshmm.support.pytree import Array, Values, pytree
 
@@ -50,8 +50,8 @@ class MeanAndVariance(Conjugate):
             posterior = replace(posterior, loc=values["loc"] + shift, count=count)
         if self.shape is None:
             return posterior
-        shape = self.shape + pooled(n, self.shape) / 2
-        scale = self.scale + pooled(jnp.maximum(squares, 0), self.shape) / 2
+        shape = self.shape + over_shared(n, self.shape) / 2
+        scale = self.scale + over_shared(jnp.maximum(squares, 0), self.shape) / 2
         return replace(posterior, shape=shape, scale=scale)
 
     @property
@@ -95,7 +95,7 @@ class MeanAndVariance(Conjugate):
         """`log_density` for each variance."""
         variance, squares = values["scale"] ** 2, 0.0
         if self.loc is not None:
-            squares = pooled(self.count * (values["loc"] - self.loc) ** 2 / 2, variance)
+            squares = over_shared(self.count * (values["loc"] - self.loc) ** 2 / 2, variance)
         if self.shape is None:
             return -squares / variance
         return -(self.shape + self._power) * jnp.log(variance) - (self.scale + squares) / variance
@@ -117,7 +117,7 @@ class MeanAndVariance(Conjugate):
             drawn["loc"] = site("loc", dist.Normal(self.loc, sd / jnp.sqrt(self.count)).to_event())
         return drawn
 
-    def aimed(self, goal: Goal) -> Self:
+    def for_estimator(self, goal: Goal) -> Self:
         if goal != "ml":
             return self
         flat = self if self.count is None else replace(self, count=0 * self.count)

@@ -12,7 +12,7 @@ import numpyro.distributions as dist
 from jax.scipy.linalg import solve_triangular
 from numpyro.distributions import constraints
 
-from bayeshmm.model.conjugate.base import Conjugate, Goal, Site, pooled
+from bayeshmm.model.conjugate.base import Conjugate, Goal, Site, over_shared
 from bayeshmm.model.conjugate.normal_inverse_gamma import root_inverse_gamma
 from bayeshmm.model.parameters.parameter import Slot, checked
 from bayeshmm.model.parameters.priors import describe
@@ -100,8 +100,10 @@ class MeanAndCovariance(Conjugate):
             posterior = replace(posterior, loc=current + shift, count=count)
         if self.df is None:
             return posterior
-        scale = self.scale + pooled(residuals, self.scale)
-        return replace(posterior, df=self.df + pooled(n, self.df), scale=(scale + scale.mT) / 2)
+        scale = self.scale + over_shared(residuals, self.scale)
+        return replace(
+            posterior, df=self.df + over_shared(n, self.df), scale=(scale + scale.mT) / 2
+        )
 
     def mode(self, values: Values) -> Values:
         if self.df is None:
@@ -140,7 +142,7 @@ class MeanAndCovariance(Conjugate):
         precision, squares = whiten.mT @ whiten, 0.0
         if self.loc is not None:
             offset = self.mean_in(values) - self.loc
-            squares = pooled(offset.mT @ self.count @ offset, precision)
+            squares = over_shared(offset.mT @ self.count @ offset, precision)
         if self.df is None:
             return -(precision * squares).sum((-2, -1)) / 2
         trace = (precision * (squares + self.scale)).sum((-2, -1))
@@ -175,7 +177,7 @@ class MeanAndCovariance(Conjugate):
             drawn[mean] = site(mean, prior.to_event())
         return drawn
 
-    def aimed(self, goal: Goal) -> Self:
+    def for_estimator(self, goal: Goal) -> Self:
         if goal != "ml":
             return self
         flat = self if self.count is None else replace(self, count=0 * self.count)

@@ -1,4 +1,4 @@
-"""Independent conjugate priors over different parameters of one part."""
+"""Independent conjugate priors over different parameters of one component."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -41,8 +41,10 @@ class Product(Conjugate):
     def declare(self, site: Site, values: Values) -> Values:
         return _merged(factor.declare(site, values) for factor in self._each)
 
-    def aimed(self, goal: Goal) -> Self:
-        return replace(self, factors={key: f.aimed(goal) for key, f in self.factors.items()})
+    def for_estimator(self, goal: Goal) -> Self:
+        return replace(
+            self, factors={key: f.for_estimator(goal) for key, f in self.factors.items()}
+        )
 
     def typical(self) -> dict[str, tuple[Array, Array]]:
         return defaultdict(lambda: (None, None), _merged(f.typical() for f in self._each))

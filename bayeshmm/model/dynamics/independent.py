@@ -9,12 +9,12 @@ import numpy as np
 from bayeshmm.data import Table
 from bayeshmm.kernels.statistics import States
 from bayeshmm.model.dynamics.initial import bind_probabilities, describe_initial, initial_slot
-from bayeshmm.model.dynamics.markov import TransitionPart
+from bayeshmm.model.dynamics.markov import MarkovDynamics
 from bayeshmm.support.pytree import Array, Values, pytree
 
 
 @pytree
-class IndependentPart(TransitionPart):
+class IndependentDynamics(MarkovDynamics):
     """One distribution for the state of every step. Its input marks the real steps."""
 
     is_independent = True
@@ -54,9 +54,9 @@ class Independent:
         """The parameters that `with_params` needs."""
         return ["weights"] * (initial_slot(self.weights, states, "weights").fixed is None)
 
-    def bind(self, states: tuple, values: Values, priors: bool) -> IndependentPart:
+    def bind(self, states: tuple, values: Values, priors: bool) -> IndependentDynamics:
         slot = initial_slot(self.weights, states, "weights")
-        return IndependentPart(*bind_probabilities(slot, values, priors), "")
+        return IndependentDynamics(*bind_probabilities(slot, values, priors), "")
 
     def describe(self, states: tuple) -> str:
         return describe_initial(self.weights, states)

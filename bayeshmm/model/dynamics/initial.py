@@ -9,17 +9,17 @@ from numpyro.distributions import constraints
 
 from bayeshmm.data import Table
 from bayeshmm.kernels.statistics import States
-from bayeshmm.model.component import Part
+from bayeshmm.model.component import Component
 from bayeshmm.model.conjugate.dirichlet import Dirichlet
 from bayeshmm.model.dynamics import long_run
-from bayeshmm.model.dynamics.markov import TransitionPart
+from bayeshmm.model.dynamics.markov import MarkovDynamics
 from bayeshmm.model.parameters.parameter import Parameter, Slot, checked
 from bayeshmm.model.parameters.priors import show
 from bayeshmm.support.pytree import Array, Values, pytree
 
 
 @pytree
-class InitialPart(Part):
+class Initial(Component):
     """One distribution for all sequences. Its input marks their first steps."""
 
     def read(self, table: Table) -> np.ndarray:
@@ -63,17 +63,15 @@ def initial_slot(initial: Any, states: tuple, name: str = "initial") -> Slot:
 
 
 def bind_initial(
-    initial: Any, states: tuple, transitions: TransitionPart, values: Values, priors: bool
-) -> InitialPart:
-    """The part for these states, fixed at `values` where they give it."""
+    initial: Any, states: tuple, transitions: MarkovDynamics, values: Values, priors: bool
+) -> Initial:
+    """The component for these states, fixed at `values` where they give it."""
     slot = initial_slot(initial, states)
     if isinstance(initial, str):
         matrix = next(p for p in transitions.parameters if p.name == "transition")
         long_run.require_one_closed_class(matrix.start > 0, states)
-        return InitialPart(
-            (Stationary("initial", slot.axes, slot.full(1 / len(states))),), None, ""
-        )
-    return InitialPart(*bind_probabilities(slot, values, priors), "")
+        return Initial((Stationary("initial", slot.axes, slot.full(1 / len(states))),), None, "")
+    return Initial(*bind_probabilities(slot, values, priors), "")
 
 
 def bind_probabilities(

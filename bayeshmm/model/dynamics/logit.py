@@ -18,7 +18,7 @@ from bayeshmm.model.dynamics.logit_coefficients import (
     Standardised,
     describe_prior,
 )
-from bayeshmm.model.dynamics.markov import TransitionPart, Transitions, move_axes, odds_of
+from bayeshmm.model.dynamics.markov import MarkovDynamics, Transitions, move_axes, odds_of
 from bayeshmm.model.parameters.labelled import aligned
 from bayeshmm.model.parameters.links import LogOdds
 from bayeshmm.model.parameters.parameter import Axes, checked, shape_of
@@ -39,7 +39,7 @@ INTERCEPT = "transition_intercept"
 
 
 @pytree
-class LogitPart(TransitionPart):
+class LogitDynamics(MarkovDynamics):
     """A transition matrix for each step.
 
     Attributes:
@@ -141,8 +141,10 @@ class LogitTransitions:
         """Raise ValueError if the arguments do not suit these states."""
         self._at_mean.check(states)
 
-    def bind(self, states: tuple, table: Table | None, values: Values, priors: bool) -> LogitPart:
-        """The part for these states, fixed at `values` if there is no table."""
+    def bind(
+        self, states: tuple, table: Table | None, values: Values, priors: bool
+    ) -> LogitDynamics:
+        """The component for these states, fixed at `values` if there is no table."""
         at_mean = self._at_mean if priors else Transitions(allowed=self.allowed)
         counts = at_mean.prior_counts(states)
         odds = odds_of(counts > 0)
@@ -174,7 +176,7 @@ class LogitTransitions:
             link = Intercepts(np.zeros(len(terms)) if centre is None else centre, odds)
             about = (link, constraints.real, self.pooled_by, 1.0)
             pooled = pool(INTERCEPT, coef, axes[:2], *about, table, values, odds)
-        return LogitPart((coef, *pooled), None, "", design, odds.allowed, centre)
+        return LogitDynamics((coef, *pooled), None, "", design, odds.allowed, centre)
 
     def describe(self, states: tuple) -> str:
         prior = describe_prior(self._at_mean.prior_counts(states), self.slope_scale)

@@ -10,7 +10,7 @@ from numpyro.distributions import constraints
 from bayeshmm.data import Table
 from bayeshmm.data.column import show as show_label
 from bayeshmm.kernels.statistics import States
-from bayeshmm.model.component import Part
+from bayeshmm.model.component import Component
 from bayeshmm.model.conjugate.dirichlet import Dirichlet
 from bayeshmm.model.dynamics import long_run
 from bayeshmm.model.parameters.labelled import Axes, aligned, own_copy
@@ -24,7 +24,7 @@ from bayeshmm.support.pytree import Array, Values, pytree
 
 
 @pytree
-class TransitionPart(Part):
+class MarkovDynamics(Component):
     """One transition matrix for all steps, or one for each group."""
 
     # Whether every row of the matrix is also the initial distribution, as in a mixture.
@@ -128,8 +128,8 @@ class Transitions:
 
     def bind(
         self, states: tuple, table: Table | None, values: Values, priors: bool
-    ) -> TransitionPart:
-        """The part for these states, fixed at `values` where they give it."""
+    ) -> MarkovDynamics:
+        """The component for these states, fixed at `values` where they give it."""
         axes = move_axes(states)
         counts = (self if priors else Transitions(allowed=self.allowed)).prior_counts(states)
         if "transition" in values:
@@ -150,7 +150,7 @@ class Transitions:
                     f"{p.name} gives probability {p.start[*group, i, j]:g} to the move from "
                     f"{states[i]!r} to {states[j]!r}, which allowed= forbids."
                 )
-        return TransitionPart(tuple(parameters), prior, "")
+        return MarkovDynamics(tuple(parameters), prior, "")
 
     def describe(self, states: tuple) -> str:
         prior = describe(concentration=self.prior_counts(states))

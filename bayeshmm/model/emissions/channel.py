@@ -12,10 +12,10 @@ from numpyro.distributions import Distribution
 from bayeshmm.data import Table
 from bayeshmm.kernels.statistics import States
 from bayeshmm.model.batch import Lookup, map_rows
-from bayeshmm.model.component import Part
+from bayeshmm.model.component import Component
 from bayeshmm.model.emissions.family import Columns, Family, Observed, seen_values
 from bayeshmm.model.parameters.labelled import names_along, with_labels
-from bayeshmm.model.parameters.links import Turning, link_for
+from bayeshmm.model.parameters.links import CircularLink, link_for
 from bayeshmm.model.parameters.parameter import Parameter, Shared, Slot
 from bayeshmm.model.parameters.spaces import Real, Space
 from bayeshmm.model.parameters.tied import Ordered
@@ -27,7 +27,7 @@ from bayeshmm.support.pytree import Array, Values, pytree, static, unseen
 
 
 @pytree
-class Channel(Part):
+class Channel(Component):
     """Columns that are independent of the other channels given the state.
 
     Attributes:
@@ -121,7 +121,7 @@ class Channel(Part):
         if any(isinstance(p.space, Ordered) and p.dims[-1] != "state" for p in self.parameters):
             return {}  # The prior orders the family's own labels.
         tidy = self.prefixed(self.family.tidy(self.own(draws)))
-        for p in (p for p in self.pooled if isinstance(p.link, Turning)):
+        for p in (p for p in self.pooled if isinstance(p.link, CircularLink)):
             # The groups' angles follow their population's by whole turns.
             tidy[p.name] = draws[p.name] + (tidy[p.population] - draws[p.population])[:, None]
         return tidy

@@ -54,7 +54,7 @@ class Link:
 
 
 @pytree
-class Turning(Link):
+class CircularLink(Link):
     """Angles, turned from the population's by their effects."""
 
     def gap(self, difference: Array) -> Array:
@@ -65,7 +65,7 @@ class Turning(Link):
 
 
 @pytree
-class Unbounding(Link):
+class BoundedLink(Link):
     """The logarithm for a parameter with one bound, and the logit for one with two."""
 
     space: Bounded
@@ -169,5 +169,5 @@ def link_for(
         return LogCholesky()
     space = space_of(constraint, shape, np.zeros(shape), np.ones(shape))
     if isinstance(space, Circular):
-        return Turning()
-    return Unbounding(space) if isinstance(space, Bounded) else Link()
+        return CircularLink()
+    return BoundedLink(space) if isinstance(space, Bounded) else Link()

@@ -28,8 +28,8 @@ class Masked(Space):
     def size(self, shape: Shape) -> int:
         return int(self.mask.sum())
 
-    def constrain(self, free: Array, shape: Shape) -> tuple[Array, Array]:
-        return self.placed(free), 0.0
+    def constrain(self, point: Array, shape: Shape) -> tuple[Array, Array]:
+        return self.placed(point), 0.0
 
     def unconstrain(self, value: Array) -> Array:
         return value[self.mask]
@@ -54,8 +54,8 @@ class MaskedPositive(Masked):
     def constraint(self) -> constraints.Constraint:
         return constraints.nonnegative
 
-    def constrain(self, free: Array, shape: Shape) -> tuple[Array, Array]:
-        return self.placed(jnp.exp(free)), free.sum()
+    def constrain(self, point: Array, shape: Shape) -> tuple[Array, Array]:
+        return self.placed(jnp.exp(point)), point.sum()
 
     def unconstrain(self, value: Array) -> Array:
         return jnp.log(jnp.maximum(value[self.mask], 1e-300))

@@ -55,7 +55,7 @@ class Parameter:
     Attributes:
         start: The value if it is fixed, and otherwise a typical value under the prior.
         space: None if the value is fixed, or follows from other parameters.
-        prior: None if there is none, or if the part's conjugate prior covers it.
+        prior: None if there is none, or if the component's conjugate prior covers it.
     """
 
     name: str = static()
@@ -105,9 +105,9 @@ class Parameter:
             return np.asarray(self.space.average(draws))
         return np.asarray(draws.mean(0) if self.varies().any() else draws[0])
 
-    def constrain(self, free: Array, params: Values) -> tuple[Array, Array]:
-        """The value and log Jacobian at `free`. `params` holds the parameters before this one."""
-        return (self.start, 0.0) if self.space is None else self.space.constrain(free, self.shape)
+    def constrain(self, point: Array, params: Values) -> tuple[Array, Array]:
+        """The value and log Jacobian at `point`. `params` holds the parameters before this one."""
+        return (self.start, 0.0) if self.space is None else self.space.constrain(point, self.shape)
 
     def unconstrain(self, params: Values) -> Array:
         """The inverse of `constrain`."""
@@ -127,7 +127,7 @@ class Parameter:
         return prior.to_event()
 
     def log_prior(self, params: Values, sampling: Array) -> Array:
-        """The log density of the parameter's own prior; see `Part.log_prior`."""
+        """The log density of the parameter's own prior; see `Component.log_prior`."""
         prior = self.distribution(params)
         return 0.0 if prior is None else prior.log_prob(params[self.name])
 
@@ -211,7 +211,7 @@ class Slot:
         return np.array(np.broadcast_to(np.asarray(value, float), self.shape))
 
     def under_conjugate(self, centre: Array, unit: Array) -> Parameter:
-        """The parameter when its part's conjugate prior covers it."""
+        """The parameter when its component's conjugate prior covers it."""
         if self.fixed is not None:
             return Parameter(self.name, self.axes, self.fixed)
         space = space_of(self.constraint, self.shape, self.full(centre), self.full(unit))

@@ -43,8 +43,8 @@ class Space(ABC):
         return math.prod(shape)
 
     @abstractmethod
-    def constrain(self, free: Array, shape: Shape) -> tuple[Array, Array]:
-        """The value at flat coordinates `free`, and the log Jacobian of the map."""
+    def constrain(self, point: Array, shape: Shape) -> tuple[Array, Array]:
+        """The value at flat coordinates `point`, and the log Jacobian of the map."""
 
     @abstractmethod
     def unconstrain(self, value: Array) -> Array:
@@ -70,9 +70,9 @@ class Real(Space):
     centre: Array
     unit: Array
 
-    def constrain(self, free: Array, shape: Shape) -> tuple[Array, Array]:
+    def constrain(self, point: Array, shape: Shape) -> tuple[Array, Array]:
         log_jacobian = jnp.log(jnp.broadcast_to(self.unit, shape)).sum()
-        return self.centre + self.unit * free.reshape(shape), log_jacobian
+        return self.centre + self.unit * point.reshape(shape), log_jacobian
 
     def unconstrain(self, value: Array) -> Array:
         return ((value - self.centre) / self.unit).ravel()
@@ -96,15 +96,15 @@ class Bounded(Space):
             return constraints.less_than(self.high)
         return constraints.interval(self.low, self.high)
 
-    def constrain(self, free: Array, shape: Shape) -> tuple[Array, Array]:
-        free = free.reshape(shape)
+    def constrain(self, point: Array, shape: Shape) -> tuple[Array, Array]:
+        point = point.reshape(shape)
         if self.high is None:
-            return self.low + jnp.exp(free), free.sum()
+            return self.low + jnp.exp(point), point.sum()
         if self.low is None:
-            return self.high - jnp.exp(free), free.sum()
+            return self.high - jnp.exp(point), point.sum()
         width = self.high - self.low
-        log_slope = jnp.log(width) + jax.nn.log_sigmoid(free) + jax.nn.log_sigmoid(-free)
-        return self.low + width * jax.nn.sigmoid(free), log_slope.sum()
+        log_slope = jnp.log(width) + jax.nn.log_sigmoid(point) + jax.nn.log_sigmoid(-point)
+        return self.low + width * jax.nn.sigmoid(point), log_slope.sum()
 
     def unconstrain(self, value: Array) -> Array:
         if self.high is None:
@@ -128,9 +128,9 @@ class Circular(Space):
     chains within about a turn of zero, and leaves the distribution on the circle exact.
     """
 
-    def constrain(self, free: Array, shape: Shape) -> tuple[Array, Array]:
-        log_window = jax.nn.log_sigmoid(np.pi + free) + jax.nn.log_sigmoid(np.pi - free)
-        return free.reshape(shape), log_window.sum()
+    def constrain(self, point: Array, shape: Shape) -> tuple[Array, Array]:
+        log_window = jax.nn.log_sigmoid(np.pi + point) + jax.nn.log_sigmoid(np.pi - point)
+        return point.reshape(shape), log_window.sum()
 
     def unconstrain(self, value: Array) -> Array:
         return value.ravel()
@@ -181,10 +181,10 @@ class Simplex(Space):
     def size(self, shape: Shape) -> int:
         return int((self.mask & ~self.reference).sum())
 
-    def constrain(self, free: Array, shape: Shape) -> tuple[Array, Array]:
+    def constrain(self, point: Array, shape: Shape) -> tuple[Array, Array]:
         is_free = self.mask & ~self.reference
         position = (np.cumsum(is_free) * is_free.ravel()).reshape(shape)
-        logits = jnp.concatenate([jnp.zeros(1), free])[position]
+        logits = jnp.concatenate([jnp.zeros(1), point])[position]
         log_probs = jax.nn.log_softmax(jnp.where(self.mask, logits, -jnp.inf))
         return jnp.exp(log_probs), jnp.where(self.mask, log_probs, 0).sum()
 
@@ -213,12 +213,12 @@ class Covariance(Space):
     def size(self, shape: Shape) -> int:
         return math.prod(shape[:-1]) * (shape[-1] + 1) // 2
 
-    def constrain(self, free: Array, shape: Shape) -> tuple[Array, Array]:
+    def constrain(self, point: Array, shape: Shape) -> tuple[Array, Array]:
         transform = transforms.biject_to(constraints.positive_definite)
-        free = free.reshape(*shape[:-2], -1)
-        value = transform(free)
+        point = point.reshape(*shape[:-2], -1)
+        value = transform(point)
         scaling = (shape[-1] + 1) * jnp.log(jnp.broadcast_to(self.unit, shape[:-1])).sum()
-        return value * self._units, transform.log_abs_det_jacobian(free, value).sum() + scaling
+        return value * self._units, transform.log_abs_det_jacobian(point, value).sum() + scaling
 
     def unconstrain(self, value: Array) -> Array:
         return transforms.biject_to(constraints.positive_definite).inv(value / self._units).ravel()

@@ -51,16 +51,16 @@ class Ordered(Space):
     def constraint(self) -> constraints.Constraint:
         return _OrderedWithin(self.entries.constraint)
 
-    def constrain(self, free: Array, shape: Shape) -> tuple[Array, Array]:
-        free = free.reshape(shape)
-        value, log_jacobian = self.entries.constrain(transforms.OrderedTransform()(free), shape)
-        return value, log_jacobian + free[..., 1:].sum()
+    def constrain(self, point: Array, shape: Shape) -> tuple[Array, Array]:
+        point = point.reshape(shape)
+        value, log_jacobian = self.entries.constrain(transforms.OrderedTransform()(point), shape)
+        return value, log_jacobian + point[..., 1:].sum()
 
     def unconstrain(self, value: Array) -> Array:
         # The search may propose values out of order, or equal.
-        free = self.entries.unconstrain(jnp.sort(value)).reshape(value.shape)
-        gaps = jnp.log(jnp.maximum(jnp.diff(free), _LEAST_GAP))
-        return jnp.concatenate([free[..., :1], gaps], -1).ravel()
+        point = self.entries.unconstrain(jnp.sort(value)).reshape(value.shape)
+        gaps = jnp.log(jnp.maximum(jnp.diff(point), _LEAST_GAP))
+        return jnp.concatenate([point[..., :1], gaps], -1).ravel()
 
     def embed(self, value: np.ndarray) -> np.ndarray:
         return self.entries.embed(value)
@@ -91,11 +91,11 @@ class Bijected(Space):
     def size(self, shape: Shape) -> int:
         return math.prod(self._map.inverse_shape(shape))
 
-    def constrain(self, free: Array, shape: Shape) -> tuple[Array, Array]:
-        free = self.unit * free.reshape(self._map.inverse_shape(shape))
-        value = self._map(free)
-        log_jacobian = self._map.log_abs_det_jacobian(free, value).sum()
-        return value, log_jacobian + free.size * jnp.log(self.unit)
+    def constrain(self, point: Array, shape: Shape) -> tuple[Array, Array]:
+        point = self.unit * point.reshape(self._map.inverse_shape(shape))
+        value = self._map(point)
+        log_jacobian = self._map.log_abs_det_jacobian(point, value).sum()
+        return value, log_jacobian + point.size * jnp.log(self.unit)
 
     def unconstrain(self, value: Array) -> Array:
         return self._map.inv(value).ravel() / self.unit

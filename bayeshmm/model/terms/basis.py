@@ -69,8 +69,8 @@ class Coefficients(Real):
         """What a unit of each free coordinate adds to its coefficient, at the terms' means."""
         return self.step / (self.basis.unit[:, None] if self.by_column else self.basis.unit)
 
-    def constrain(self, free: Array, shape: Shape) -> tuple[Array, Array]:
-        moved = self.basis.in_units(self.step * free.reshape(shape), self.by_column)
+    def constrain(self, point: Array, shape: Shape) -> tuple[Array, Array]:
+        moved = self.basis.in_units(self.step * point.reshape(shape), self.by_column)
         return self.centre + moved, jnp.log(jnp.broadcast_to(self.steps, shape)).sum()
 
     def unconstrain(self, value: Array) -> Array:

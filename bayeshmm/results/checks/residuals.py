@@ -15,7 +15,7 @@ from bayeshmm.results.base import Fitted
 from bayeshmm.results.columns import by_column
 from bayeshmm.support.precision import double
 from bayeshmm.support.pytree import Array, Values
-from bayeshmm.support.seeds import seed_words
+from bayeshmm.support.seeds import seed_key_data
 
 _EDGE = 2.0**-53  # the gap between 1 and the float below it
 
@@ -35,7 +35,7 @@ def residuals(
     """
     if kind not in ("normal", "uniform"):
         raise ValueError(f"kind must be 'normal' or 'uniform', got {kind!r}.")
-    random = np.random.default_rng(seed_words(seed))
+    random = np.random.default_rng(seed_key_data(seed))
     prepared = table, batch = fit.prepare(data, given)
     answer = fit.ask(_bounds, batch)
     fit.require_possible(prepared, answer.each)

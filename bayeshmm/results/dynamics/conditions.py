@@ -18,7 +18,7 @@ from bayeshmm.results.base import Fitted
 from bayeshmm.results.labels import labelled
 from bayeshmm.support.limits import require_room
 from bayeshmm.support.pytree import Array
-from bayeshmm.support.seeds import key_of, seed_words
+from bayeshmm.support.seeds import key_of, seed_key_data
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -55,7 +55,7 @@ class Matrices:
             values = fit.joint.transitions.matrix(fit.joint.unpack(fit.flat), None)
             values = values[:, None].repeat(count, 1)
         else:
-            values = np.asarray(_matrices(fit.joint, fit.flat, inputs, seed_words(0)))
+            values = np.asarray(_matrices(fit.joint, fit.flat, inputs, seed_key_data(0)))
         return cls(fit, values.reshape(shape), given, several)
 
     @property
@@ -103,12 +103,12 @@ def _columns(fit: Fitted, at: Any) -> tuple[dict[Any, np.ndarray], bool]:
 
 
 @compiled
-def _matrices(joint: Joint, packed: Array, inputs: Any, words: Array) -> Array:
+def _matrices(joint: Joint, packed: Array, inputs: Any, key_data: Array) -> Array:
     def at_draw(packed: Array, number: Array) -> Array:
         params = joint.unpack(packed)
         for p in joint.transitions.pooled:
             if "groups" in inputs and inputs["groups"][p.name].room:
-                params[p.name] = p.with_new(key_of(words, number), params, 1)
+                params[p.name] = p.with_new(key_of(key_data, number), params, 1)
         return joint.transitions.matrix(params, inputs)
 
     return jax.vmap(at_draw)(packed, jnp.arange(len(packed)))

@@ -12,7 +12,7 @@ from bayeshmm.model.emissions.channel import Channel
 from bayeshmm.model.emissions.family import Observed
 from bayeshmm.results.columns import lags_of, symbols_of
 from bayeshmm.support.pytree import Array, Values
-from bayeshmm.support.seeds import key_of, seed_words
+from bayeshmm.support.seeds import key_of, seed_key_data
 
 _STEPS = 150  # at which a density that depends on covariates or lags is averaged
 
@@ -66,7 +66,7 @@ def frequencies(
     for k, i in np.ndindex(num_states, repeats):
         params = {name: values[i * size // repeats] for name, values in draws.items()}
         path = np.full(table.num_steps, k)
-        y = np.asarray(_sample(channel, seed_words(0, k, i), params, observed, path, num_states))
+        y = np.asarray(_sample(channel, seed_key_data(0, k, i), params, observed, path, num_states))
         total[:, k] += np.histogram(y.reshape(len(y), -1)[:, index], edges, weights=probs[:, k])[0]
     return (total / np.maximum(repeats * probs.sum(0), 1e-300) / np.diff(edges)[:, None])[None]
 

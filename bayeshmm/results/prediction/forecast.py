@@ -22,7 +22,7 @@ from bayeshmm.model.joint import Joint
 from bayeshmm.results import blocks, columns
 from bayeshmm.results.base import Fitted
 from bayeshmm.results.labels import interval_names
-from bayeshmm.results.prediction.horizon import anchors, horizon
+from bayeshmm.results.prediction.horizon import forecast_origins, horizon
 from bayeshmm.results.printing import Printed, Section
 from bayeshmm.results.states.decoding import state_index
 from bayeshmm.support.limits import require_count
@@ -179,14 +179,14 @@ def forecast(
     is_new = bool(fit.joint.new_groups(batch))
     packed = blocks.spread_draws(fit, count if is_new else min(count, len(fit.flat)))
 
-    anchor, future = anchors(fit, past), past.future(steps)
+    origin, future = forecast_origins(fit, past), past.future(steps)
     history = max(1, *map(columns.lags_of, families.values()))
-    begin = np.maximum(anchor + 1 - history, past.starts)
+    begin = np.maximum(origin + 1 - history, past.starts)
     table = horizon(fit, past, begin, future, covariates)
     ahead, rows = fit.joint.read(table), table.steps
     source = np.repeat(begin, table.lengths) + grid.positions(table.lengths)
     filtered_at = np.full(len(ahead.first), -1)
-    filtered_at[: len(source)] = np.where(source <= np.repeat(anchor, table.lengths), source, -1)
+    filtered_at[: len(source)] = np.where(source <= np.repeat(origin, table.lengths), source, -1)
     plan = _Plan(ahead, filtered_at, np.arange(-(-count // len(packed))))
 
     answer = over_draws(_ahead, fit.joint, batch, packed, plan, seed)
@@ -223,7 +223,7 @@ def forecast(
 
 class _Plan(NamedTuple):
     batch: Batch  # the horizon
-    filtered_at: Array  # for each of its steps up to the anchor, that step in the past; else -1
+    filtered_at: Array  # for each of its steps up to the origin, that step in the past; else -1
     repeats: Array  # numbers the predictive draws made from each draw of the parameters
 
 
@@ -243,7 +243,7 @@ def _mean(y: np.ndarray, family: Family) -> np.ndarray:
 
 def _ahead(joint: Joint, batch: Batch, params: Values, key: Array, plan: _Plan) -> Answer:
     log_increments, filtered = exact.filter_states(joint.trellis(params, batch))
-    # Up to its anchor, the horizon takes the filter's word for where each sequence stands.
+    # Up to its origin, the horizon takes the filter's word for where each sequence stands.
     trellis, settled = joint.trellis(params, plan.batch), plan.filtered_at >= 0
     weight = jnp.where(settled[:, None], safe_log(filtered[plan.filtered_at]), trellis.log_weight)
     trellis = trellis._replace(log_weight=weight, first=trellis.first | settled)

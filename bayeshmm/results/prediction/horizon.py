@@ -14,7 +14,7 @@ from bayeshmm.results.base import Fitted
 from bayeshmm.results.columns import groups_by_sequence, input_columns, lags_of
 
 
-def anchors(fit: Fitted, past: Table) -> np.ndarray:
+def forecast_origins(fit: Fitted, past: Table) -> np.ndarray:
     """For each sequence, the last step that ends a full set of lags, or else its first step.
 
     Simulation starts there, so that it fills any later gaps on its way to the future.

@@ -19,7 +19,7 @@ from bayeshmm.results.states.decoding import state_names
 from bayeshmm.support.limits import require_count, require_steps
 from bayeshmm.support.precision import double
 from bayeshmm.support.pytree import Array, Values
-from bayeshmm.support.seeds import seed_words
+from bayeshmm.support.seeds import seed_key_data
 
 
 @double
@@ -45,7 +45,7 @@ def simulate(fit: Fitted, steps: Any, covariates: Any = None, *, seed: int = 0) 
     for column in families:
         blank[column] = np.nan
     table = as_untimed(Data(blank, sequence=sequence if several else None))
-    packed = fit.flat[np.random.default_rng(seed_words(seed)).integers(len(fit.flat))]
+    packed = fit.flat[np.random.default_rng(seed_key_data(seed)).integers(len(fit.flat))]
     path, values = over_draws(
         simulated, fit.joint, fit.joint.read(table), packed[None], seed=seed
     ).each

@@ -139,7 +139,7 @@ def _smoothed(joint: Joint, batch: Batch, params: Values, key: Array, edges: Arr
 
 def _answer(batch: Batch, probs: Array, log_increments: Array, ends: Array) -> Answer:
     # Rounding can leave a certain state a hair above 1.
-    probs = lanes.unweave(lanes.stored(jnp.minimum(probs, 1), batch.first), batch.first)
+    probs = lanes.deinterleave(lanes.stored(jnp.minimum(probs, 1), batch.first), batch.first)
     return Answer(probs, each=jnp.where(batch.real, log_increments, 0).sum(), seams=ends)
 
 
@@ -147,5 +147,5 @@ def _viterbi(joint: Joint, batch: Batch, params: Values, key: Array, edges: Arra
     trellis = joint.trellis(params, batch)
     path, scores = paths.viterbi(trellis)
     unreached = ~(largest(scores) > -jnp.inf).all()
-    in_order = lanes.unweave(path, batch.first).astype(int)
+    in_order = lanes.deinterleave(path, batch.first).astype(int)
     return Answer((in_order, unreached), seams=path_seams(trellis, edges, path, scores))

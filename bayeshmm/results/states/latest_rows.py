@@ -17,19 +17,19 @@ _BLANK = dict.fromkeys(field.name for field in fields(Table))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Window(Table):
+class LatestRows(Table):
     """A few rows of one sequence. It reads valid labels without pandas, whose calls are slow."""
 
     offset: int  # the number of the first row among the stream's observations
 
     @classmethod
-    def of(cls, columns: tuple, rows: Sequence[tuple], known: Any, count: int) -> "Window":
+    def of(cls, columns: tuple, rows: Sequence[tuple], known: Any, count: int) -> "LatestRows":
         """`rows` end with a stream's observation number `count`, whose state may be `known`."""
         size = len(rows)
-        window = object.__new__(cls)
+        latest = object.__new__(cls)
         arrays = map(_array, columns, zip(*rows, strict=True))
         # Filling in the cached properties too saves the NumPy calls behind them.
-        vars(window).update(
+        vars(latest).update(
             _BLANK,
             columns=dict(zip(columns, arrays, strict=True)),
             named=True,
@@ -42,7 +42,7 @@ class Window(Table):
             starts=_ZERO,
             offset=count + 1 - size,
         )
-        return window
+        return latest
 
     def where(self, step: int, column: Hashable = None) -> str:
         place = f"observation {self.offset + step} of the stream"

@@ -47,8 +47,8 @@ def _clusters(joint: Joint, prepared: Prepared) -> np.ndarray:
     """A number for each sequence: 0 with no new group, and the same for those that share one."""
     table, batch = prepared
     clusters = np.zeros(len(table.starts), int)
-    for part, inputs in zip(joint.parts, batch.inputs, strict=True):
-        for parameter in part.pooled:
+    for component, inputs in zip(joint.components, batch.inputs, strict=True):
+        for parameter in component.pooled:
             codes = inputs["groups"][parameter.name].codes[table.starts]
             for code in np.unique(codes[codes >= len(parameter.groups)]):
                 members = codes == code

@@ -22,10 +22,10 @@ from bayeshmm.model.joint import Joint
 from bayeshmm.results import columns
 from bayeshmm.results.base import Fitted
 from bayeshmm.results.states.decoding import state_index
-from bayeshmm.results.states.latest_rows import Window, cell
+from bayeshmm.results.states.latest_rows import LatestRows, cell
 from bayeshmm.support.precision import double
 from bayeshmm.support.pytree import Array, Values
-from bayeshmm.support.seeds import key_of, seed_words
+from bayeshmm.support.seeds import key_of, seed_key_data
 
 
 class Stream:
@@ -45,7 +45,11 @@ class Stream:
         families = columns.observed_columns(joint)
         self.columns = (*families, *columns.input_columns(joint))
         self.num_steps, self.log_likelihood = 0, 0.0
-        self._fit, self._parts, self._groups = fit, joint.parts, set(fit.model.group_columns)
+        self._fit, self._components, self._groups = (
+            fit,
+            joint.components,
+            set(fit.model.group_columns),
+        )
         # Transitions do not read the covariates of a first row, so the new row must not be one.
         self._history = max(
             bool(fit.model.transitions.columns), *map(columns.lags_of, families.values())
@@ -78,11 +82,11 @@ class Stream:
         new = self._read(observation)
         new = self._in_its_group(new) if self._groups and self._rows else new
         rows = (*self._rows[max(len(self._rows) - self._history, 0) :], new)
-        window = Window.of(self.columns, rows, known_state, self.num_steps)
-        inputs = [part.read(window) for part in self._parts]
+        latest = LatestRows.of(self.columns, rows, known_state, self.num_steps)
+        inputs = [component.read(latest) for component in self._components]
         if self._history:
             inputs = map_rows(lambda x: x[-1:], inputs)
-        known = window.known_codes(self._fit.states)
+        known = latest.known_codes(self._fit.states)
         inputs[1] = np.array([self._probs is None])
         leaves, structure = jax.tree.flatten(inputs)
         if (layout := (structure, *_shapes(leaves))) != self._row_layout:
@@ -92,7 +96,7 @@ class Stream:
         result = np.array(result)
         if not result[-1] > -math.inf:
             raise ValueError(
-                f"{window.where(len(rows) - 1)}: the model cannot produce {observation!r}"
+                f"{latest.where(len(rows) - 1)}: the model cannot produce {observation!r}"
                 f"{'' if known is None else ' in this state'} after the observations before it. "
                 "The stream is unchanged; pass None to count the step as missing."
             )
@@ -238,7 +242,7 @@ def _compiled(layout: tuple) -> Callable[..., tuple[Array, Array]]:
 
         def advance(packed: Array, before: Array, draw: Array) -> Array:
             # The key is the one that a batch query has, so a new group gets the same effects.
-            key = key_of(jnp.asarray(seed_words(0)), draw)
+            key = key_of(jnp.asarray(seed_key_data(0)), draw)
             trellis = joint.trellis(joint.with_new_groups(key, joint.unpack(packed), batch), batch)
             log_transition = safe_log(trellis.transition).reshape(len(before), -1)
             moved = normalise(before[:, None] + log_transition, axis=0)[1]

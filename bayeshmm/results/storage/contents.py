@@ -11,7 +11,7 @@ from numpyro.distributions import Distribution
 
 from bayeshmm.data import Table
 from bayeshmm.inference.mcmc.convergence import Mixing
-from bayeshmm.model.component import Part
+from bayeshmm.model.component import Component
 from bayeshmm.model.joint import Joint
 from bayeshmm.model.parameters.labelled import LabelledArray
 from bayeshmm.model.parameters.links import Centring
@@ -46,7 +46,9 @@ def save(fit: Fitted, path: str | os.PathLike) -> None:
             p.name: {"place": places[p.name], "axes": dict(p.axes), "priors": _priors(p)}
             for p in fit.joint.parameters
         },
-        "conjugate_priors": {_key(part): part.conjugate for part in fit.joint.parts},
+        "conjugate_priors": {
+            _key(component): component.conjugate for component in fit.joint.components
+        },
         "record": _record(fit),
     }
     groups[OWN_GROUP] = _own_group(writer.encode(described) | {"data": data}, arrays)
@@ -118,8 +120,8 @@ def _record(fit: Fitted) -> dict[str, Any]:
     return record
 
 
-def _key(part: Part) -> str:
-    return min((parameter.name for parameter in part.parameters), default="")
+def _key(component: Component) -> str:
+    return min((parameter.name for parameter in component.parameters), default="")
 
 
 def _priors(parameter: Parameter) -> dict[str, Any]:
@@ -144,15 +146,17 @@ def _with_priors(joint: Joint, saved: dict[str, Any]) -> Joint:
             changes["link"] = replace(link, basis=replace(link.basis, centre=origin))
         return replace(p, **changes)
 
-    parts: list = [
+    components: list = [
         replace(
-            part,
-            parameters=tuple(map(parameter, part.parameters)),
-            conjugate=saved["conjugate_priors"][_key(part)],
+            component,
+            parameters=tuple(map(parameter, component.parameters)),
+            conjugate=saved["conjugate_priors"][_key(component)],
         )
-        for part in joint.parts
+        for component in joint.components
     ]
-    return replace(joint, transitions=parts[0], initial=parts[1], channels=tuple(parts[2:]))
+    return replace(
+        joint, transitions=components[0], initial=components[1], channels=tuple(components[2:])
+    )
 
 
 def _own_group(description: dict[str, Any], arrays: dict[str, np.ndarray]) -> "xr.Dataset":
