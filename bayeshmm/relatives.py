@@ -9,8 +9,6 @@ import numpy as np
 from bayeshmm.data import Table
 from bayeshmm.hmm import HMM
 from bayeshmm.model.dynamics.independent import Independent
-from bayeshmm.model.dynamics.initial import Initial
-from bayeshmm.model.dynamics.markov import MarkovDynamics
 from bayeshmm.model.emissions.categorical import Categorical
 from bayeshmm.model.emissions.channel import Channel, spare_columns
 from bayeshmm.model.emissions.visible import Visible
@@ -45,17 +43,6 @@ class Mixture(HMM):
         object.__setattr__(self, "weights", own_copy(self.weights))
         object.__setattr__(self, "transitions", Independent(self.weights))
         super().__post_init__()
-
-    def _bind_chain(
-        self, table: Table | None, values: Values, priors: bool
-    ) -> tuple[MarkovDynamics, Initial]:
-        return self.transitions.bind(self.states, values, priors), Initial((), None, "")
-
-    def _chain_names(self) -> list[str]:
-        return self.transitions.names(self.states)
-
-    def _describe_chain(self) -> list[str]:
-        return [f"weights: {self.transitions.describe(self.states)}"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)

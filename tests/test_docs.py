@@ -20,7 +20,7 @@ API = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 # Members that the layers of the package use among themselves.
 INTERNAL = {
-    *("ask", "bind", "centre", "emission_names", "families", "flat", "group_columns", "has_names"),
+    *("ask", "bind", "centre", "emission_names", "families", "flat", "needs", "has_names"),
     *("joint", "knowing", "labelled", "mixing", "packed", "prepare", "require_possible", "table"),
     "weighed",
 }

@@ -35,7 +35,7 @@ def evaluated(known):
 
     def evaluate(joint, batch):
         out = {}
-        for case, channel, observed in zip(CASES, joint.channels, batch.inputs[2:], strict=True):
+        for case, channel, observed in zip(CASES, joint.channels, batch.observed, strict=True):
             family, values = channel.family, channel.by_state(joint.start, 2)
             # Pooled parameters arrive with a row for each step.
             by_step = {

@@ -45,6 +45,16 @@ def test_no_layer_imports_one_above_or_beside_it():
     assert not wrong
 
 
+def test_above_the_kernels_only_the_passes_know_of_lanes_and_windows():
+    cutters = {"bayeshmm.kernels.dense.lanes", "bayeshmm.inference.passes.windows"}
+    users = {
+        module.rpartition(".")[0]
+        for module, path in FILES.items()
+        if cutters & set(imports(path, ast.walk(ast.parse(path.read_text("utf-8")))))
+    }
+    assert {x for x in users if ".kernels" not in x} == {"bayeshmm.inference.passes"}
+
+
 def test_modules_import_each_other_in_no_circle():
     trees = {module: ast.parse(path.read_text("utf-8")) for module, path in FILES.items()}
     graph = {module: set(imports(FILES[module], tree.body)) for module, tree in trees.items()}

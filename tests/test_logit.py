@@ -237,10 +237,10 @@ def test_every_kind_of_transitions_knows_its_possible_moves():
         bh.LogitTransitions(["x"], allowed=onward),
     ):
         joint = bh.HMM(2, {"y": bh.Gaussian()}, transitions=moves).bind(as_table(data))
-        np.testing.assert_array_equal(joint.transitions.possible, onward)
+        np.testing.assert_array_equal(joint.dynamics.possible, onward)
         assert not forgets(joint)
     mixture = bh.Mixture(2, bh.Gaussian([0, 1], 1)).with_params(weights=[0, 1])
-    np.testing.assert_array_equal(mixture.joint.transitions.possible, [[0, 1], [0, 1]])
+    np.testing.assert_array_equal(mixture.joint.dynamics.possible, [[0, 1], [0, 1]])
 
 
 def entering(size):

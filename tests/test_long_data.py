@@ -10,7 +10,7 @@ import bayeshmm as bh
 from bayeshmm.inference.passes import windows
 from bayeshmm.kernels import exact
 from bayeshmm.kernels.dense import lanes, paths, scaled, underflow
-from bayeshmm.kernels.trellis import Refilled, Trellis
+from bayeshmm.kernels.trellis import Trellis
 
 STEPS = 2240
 
@@ -86,7 +86,9 @@ def test_lanes_equal_one_loop_however_slowly_the_filter_forgets(kind):
 def test_without_the_pass_in_logs_a_result_is_right_or_nan(kind, is_safe):
     arrays = problem(kind)
     with jax.enable_x64(True):
-        total = jax.jit(lambda *xs: exact.log_likelihood(Refilled.build(*xs)))(*arrays)
+        total = jax.jit(lambda *xs: exact.log_likelihood(Trellis.build(*xs, refilled=True)))(
+            *arrays
+        )
     assert_allclose(total, by_steps(*arrays)[0] if is_safe else np.nan, rtol=1e-12)
 
 

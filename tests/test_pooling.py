@@ -258,7 +258,7 @@ def test_a_pooled_regression_is_the_same_from_any_origin_and_in_any_unit():
     @jax.jit
     def densities(joint, batch, step):
         params, log_jacobian = joint.constrain(joint.unconstrain(joint.start) + step)
-        return joint.log_likelihood(params, batch), joint.log_prior(params) + log_jacobian
+        return joint.hidden(params, batch).log_likelihood(), joint.log_prior(params) + log_jacobian
 
     def change(joint, table):
         points = np.random.default_rng(1).normal(0, 0.3, (2, joint.num_free))

@@ -11,9 +11,6 @@ from jax import lax
 
 from bayeshmm.data import Table
 from bayeshmm.inference.compiling import compiled
-from bayeshmm.inference.passes.planning import suits_lanes
-from bayeshmm.inference.passes.windows import Window, Windows, summed
-from bayeshmm.kernels import exact
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.joint import Joint
 from bayeshmm.support.devices import placed
@@ -57,41 +54,6 @@ def over_draws(
         return combined(query, joint, batch, packed, extra, seed)
 
 
-def by_windows(
-    query: Query, joint: Joint, batch: Batch, packed: np.ndarray, seed: int | None = None
-) -> Answer:
-    """`over_draws`, but in windows where there is one draw and long data.
-
-    The query's `extra` is a window's edges, or None. Each array that it gives is one number that
-    adds up over the real steps, or has a row for each step. The query must take interleaved steps.
-    `batch` need not be padded, since windows have a length of their own.
-    """
-    windows = Windows(joint, batch)
-    whole: dict[int, np.ndarray] = {}
-
-    def suited(steps: Batch) -> Query:
-        return _interleaving(query) if suits_lanes(joint, len(steps.first)) else query
-
-    def task(window: Window) -> tuple[Answer, Array]:
-        steps = windows.batch(window)
-        *answer, seams = _at_one(suited(steps), False, joint, steps, packed[0], None, window.edges)
-        leaves, structure = jax.tree.flatten(Answer(*answer))
-        for i, rows in enumerate(map(np.asarray, leaves)):
-            if rows.ndim:
-                if i not in whole:
-                    whole.setdefault(i, np.empty((len(batch.first), *rows.shape[1:]), rows.dtype))
-                whole[i][window.place] = rows[window.begin : window.end]
-        return jax.tree.unflatten(structure, [0 if x.ndim else x for x in leaves]), seams
-
-    each = None if len(packed) > 1 or joint.new_groups(batch) else windows.map(task)
-    if each is None:
-        batch = batch.padded()
-        return over_draws(suited(batch), joint, batch, packed, None, seed)
-    leaves, structure = jax.tree.flatten(summed(each))
-    answer = jax.tree.unflatten(structure, [whole.get(i, x) for i, x in enumerate(leaves)])
-    return answer._replace(each=jax.tree.map(lambda x: x[None], answer.each))
-
-
 def _work(joint: Joint, batch: Batch) -> int:
     return len(batch.first) * joint.num_states
 
@@ -104,7 +66,9 @@ def _over_one(
     typical = is_new and seed is None
 
     def task(row: np.ndarray, tick: Tick) -> Answer:
-        return jax.tree.map(np.asarray, _at_one(query, typical, joint, batch, row, key_data, extra))
+        return jax.tree.map(
+            np.asarray, at_one_draw(query, typical, joint, batch, row, key_data, extra)
+        )
 
     with Workers(progress=False, cells=_work(joint, batch)) as workers:
         (answer,) = workers.map(task, packed, "")
@@ -150,7 +114,7 @@ def _over_many(
 
 def step_scores(joint: Joint, batch: Batch, params: Values, key: Array, extra: None) -> Answer:
     """p(y_t | earlier y), for each step."""
-    return Answer(log_mean=exact.filter_states(joint.trellis(params, batch)).log_increments)
+    return Answer(log_mean=joint.hidden(params, batch).log_increments())
 
 
 def require_possible(joint: Joint, batch: Batch, table: Table, packed: np.ndarray) -> None:
@@ -167,19 +131,13 @@ def require_possible(joint: Joint, batch: Batch, table: Table, packed: np.ndarra
 
 
 @cache
-def _interleaving(query: Query) -> Query:
-    """The query on interleaved steps. For one pass that is quicker than interleaving on the host."""
-    return lambda joint, batch, *rest: query(joint, batch.interleaved(), *rest)
-
-
-@cache
 def _averages(query: Query) -> Query:
     """The query without what it keeps for every draw. Cached, so that it compiles once."""
     return lambda *arguments: query(*arguments)._replace(each=None)
 
 
 @partial(compiled, static_argnums=(0, 1))
-def _at_one(
+def at_one_draw(
     query: Query,
     typical: bool,
     joint: Joint,

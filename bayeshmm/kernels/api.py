@@ -8,7 +8,6 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from bayeshmm.kernels import exact
-from bayeshmm.kernels.dense import paths
 from bayeshmm.kernels.trellis import Trellis
 
 
@@ -62,7 +61,7 @@ def forward_backward(
 @jax.jit
 def viterbi(initial: ArrayLike, transition: ArrayLike, log_emission: ArrayLike) -> Array:
     """The most probable path, (T,) integers; all -1 if no path can produce the data."""
-    path, scores = paths.viterbi(lax.stop_gradient(_trellis(initial, transition, log_emission)))
+    path, scores = exact.viterbi(lax.stop_gradient(_trellis(initial, transition, log_emission)))
     return jnp.where((scores.max(1) > -jnp.inf).all(), path, -1)
 
 

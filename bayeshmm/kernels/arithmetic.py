@@ -52,3 +52,8 @@ def normalise(log_weights: Array, axis: int = -1) -> tuple[Array, Array]:
     weights = jnp.exp(log_weights - jnp.expand_dims(shift, axis))
     total = add(weights, axis)
     return weights / jnp.expand_dims(jnp.where(total == 0, 1, total), axis), safe_log(total) + shift
+
+
+def log_sum(log_weights: Array, axis: int = -1) -> Array:
+    """The log of the sum of the weights along `axis`."""
+    return normalise(log_weights, axis)[1]

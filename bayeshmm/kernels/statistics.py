@@ -14,8 +14,8 @@ import jax
 import jax.numpy as jnp
 
 from bayeshmm.kernels.dense import lanes
-from bayeshmm.kernels.dense.parallel import on_accelerator
 from bayeshmm.kernels.xla.loops import row, scan, with_row
+from bayeshmm.support.devices import on_accelerator
 from bayeshmm.support.pytree import Array
 
 _DENSE = 128
@@ -42,7 +42,11 @@ class States(ABC):
 
     @abstractmethod
     def moves(self) -> Array:
-        """The number of moves between each pair of states, (K, K)."""
+        """How often the moves use each transition probability; (K, K) for a plain matrix."""
+
+    def among(self, chosen: Array) -> Array:
+        """How many of the `chosen` steps each state has, (K,)."""
+        return self.count(jnp.where(chosen, 0, -1), 1)[:, 0]
 
     def products(self, left: Array, right: Array) -> Array:
         """The total (K, I, J) of the outer products of two arrays shaped as for `total`."""
@@ -68,7 +72,7 @@ class Expected(States):
                 return weighted.sum(0)
             # Adding slices first fuses all that makes the term into one vectorised pass.
             weighted = reduce(jnp.add, jnp.split(weighted, math.gcd(len(term), _SLICES)))
-            if self.first is not None and self.first.ndim == 2:
+            if self.first is not None and lanes.are_interleaved(self.first):
                 return lanes.stored(weighted, self.first).sum(0)
             # XLA sums a column at a time, and a product is vectorised along the rows.
             return jnp.tensordot(jnp.ones(len(weighted)), weighted, 1)
@@ -100,6 +104,7 @@ class Drawn(States):
     first: Array
     num_states: int
     key: Array
+    counts: Any = None  # of the moves, where the path of reported states does not show them
 
     def of(self, by_state: Array) -> Array:
         return by_state.at[self.path].get(mode="promise_in_bounds")[:, None]
@@ -114,6 +119,8 @@ class Drawn(States):
         return counts[:cells].reshape(self.num_states, size).astype(float)
 
     def moves(self) -> Array:
+        if self.counts is not None:
+            return self.counts
         before = lanes.shifted(self.path, self.first, 1)
         return self.count(jnp.where(self.first.ravel(), -1, before), self.num_states).T
 
@@ -145,3 +152,26 @@ def _add_rows(slots: Array, terms: Any, size: int) -> Any:
         return jax.tree.map(add, totals, terms), None
 
     return scan(step, _zeros(terms, size), (slots, terms), lean=_few(terms))[0]
+
+
+@dataclass(frozen=True)
+class EachStep(States):
+    """Every state at every step, with nothing summed: statistics come out as (T, K or 1, ...)."""
+
+    num_states: int
+
+    def of(self, by_state: Array) -> Array:
+        return by_state[None]
+
+    def total(self, terms: Any) -> Any:
+        return terms
+
+    def count(self, codes: Array, size: int) -> Array:
+        """Zeros, since no correction depends on counts of codes."""
+        return jnp.zeros((self.num_states, size))
+
+    def moves(self) -> Array:
+        raise NotImplementedError
+
+    def products(self, left: Array, right: Array) -> Array:
+        return left[..., :, None] * right[..., None, :]

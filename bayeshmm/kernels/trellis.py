@@ -1,5 +1,6 @@
 """What every recursion reads and returns."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -8,51 +9,70 @@ from jax import Array
 
 from bayeshmm.kernels.arithmetic import safe_log
 from bayeshmm.kernels.dense import lanes
+from bayeshmm.kernels.operators import Operator, Transition
+from bayeshmm.support.pytree import pytree, static
 
 
-class Trellis(NamedTuple):
-    """Any number of sequences, packed end to end, as weights on moves and on states.
+@pytree
+class Trellis:
+    """Any number of sequences, packed end to end, as weights on moves and on N states.
 
-    The weight of a path is the product of its moves and of `exp(log_weight)` along it. No move
-    leads into a step marked `first`: there `log_weight` holds the initial probabilities too.
+    The weight of a path is the product of its moves and of `exp(log_weight)` along it.
+
+    Attributes:
+        log_weight: (T, N).
+        first: (T,), whether a step begins a sequence; (S, LANES) if the steps are interleaved. No
+            move leads into such a step, and its `log_weight` holds the initial probabilities too.
+        counted: (T,), whether the move into each step is among the expected moves.
+        refilled: A promise that no move is rarer than `underflow.least_safe_move`, which saves
+            compiling the plain recursion. A rarer move, or impossible data, then gives NaN.
     """
 
-    transition: Array  # (K, K), or (T, K, K) where entry t is the move into step t
-    log_weight: Array  # (T, K)
-    first: Array  # (T,) bool, true at step 0; (S, LANES) if the steps are interleaved
-    counted: Array  # (T,) whether the move into each step is among the expected moves
+    transition: Transition
+    log_weight: Array
+    first: Array
+    counted: Array
+    refilled: bool = static(default=False)
 
     @classmethod
     def build(
-        cls, initial: Array, transition: Array, log_emission: Array, first: Array, real: Any = True
+        cls,
+        initial: Array,
+        transition: Transition,
+        log_emission: Array,
+        first: Array,
+        real: Any = True,
+        refilled: bool = False,
     ) -> "Trellis":
-        """Add `initial`, shaped (K,) or (T, K), to the first step of each sequence."""
+        """Add `initial`, shaped (N,) or (T, N), to the first step of each sequence."""
         start = jnp.where(first.reshape(-1, 1), safe_log(initial), 0)
         # A piece cut from within a sequence begins with no move and no initial probabilities.
         first = first | (jnp.arange(first.size, dtype=jnp.int32) == 0).reshape(first.shape)
         log_weight = lanes.stored(log_emission + start, first)
-        return cls(transition, log_weight, first, ~first.ravel() & real)
+        return cls(transition, log_weight, first, ~first.ravel() & real, refilled)
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether the transition is an array, which the tuned recursions need."""
+        return not isinstance(self.transition, Operator)
 
     def in_order_of_time(self) -> "Trellis":
-        """The same steps in order of time."""
+        """The same steps of a dense trellis, not interleaved."""
         in_order = partial(lanes.deinterleave, first=self.first)
         transition = self.transition if self.transition.ndim == 2 else in_order(self.transition)
-        by_step = self.log_weight, self.first.ravel(), self.counted
-        return Trellis(transition, *map(in_order, by_step))
-
-
-class Refilled(Trellis):
-    """A trellis in which no move is expected to be rarer than `underflow.least_safe_move`.
-
-    The pass in logarithms is then not compiled. A rarer move, or impossible data, may give NaN.
-    """
+        log_weight, first, counted = map(
+            in_order, (self.log_weight, self.first.ravel(), self.counted)
+        )
+        return replace(
+            self, transition=transition, log_weight=log_weight, first=first, counted=counted
+        )
 
 
 class Filtered(NamedTuple):
     """What a forward pass gives."""
 
     log_increments: Array  # (T,) log p(y_t | earlier y of its sequence)
-    filtered: Array  # (T, K)
+    filtered: Array  # (T, N) P(state at t | y up to t)
 
 
 class Smoothed(NamedTuple):
@@ -60,5 +80,5 @@ class Smoothed(NamedTuple):
 
     log_increments: Array
     filtered: Array
-    smoothed: Array  # (T, K), also the gradient with respect to `log_weight`
-    transition_gradient: Array  # times `transition`, the expected number of each move
+    smoothed: Array  # (T, N) P(state at t | all y), also the gradient in `log_weight`
+    transition_gradient: Transition  # times `transition`, the expected number of each move

@@ -8,7 +8,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from bayeshmm.kernels.dense import lanes
 from bayeshmm.support.pytree import Array, pytree, static
 
 # About ten lengths a decade, placed between the round numbers around which data sets cluster.
@@ -37,15 +36,17 @@ class Batch:
     """All sequences end to end. Each padded step is a sequence with nothing observed.
 
     Attributes:
-        inputs: What each part of the model read, in the order of the components.
+        dynamics: What the transitions read.
+        observed: What each channel read.
         first: Whether a step begins a sequence.
         real: Whether a step is not padding.
         known: The known state of each step, or -1.
         penalty: The log weight of any other state there. It is finite only for start values.
-        refilled: Whether its trellis is to be `Refilled`.
+        refilled: The promise of that name in `Trellis`.
     """
 
-    inputs: tuple[Any, ...]
+    dynamics: Any
+    observed: tuple[Any, ...]
     first: Array
     real: Array
     known: Array
@@ -53,11 +54,21 @@ class Batch:
     refilled: bool = static(default=False)
 
     @classmethod
-    def of(cls, inputs: tuple, known: np.ndarray | None) -> "Batch":
-        """These steps, not yet padded. The second input marks where sequences begin."""
-        steps = len(inputs[1])
+    def of(cls, dynamics: Any, observed: tuple, first: Array, known: np.ndarray | None) -> "Batch":
+        """These steps, not yet padded."""
+        steps = len(first)
         known = np.full(steps, -1, np.int16) if known is None else known.astype(np.int16)
-        return cls(inputs, inputs[1], np.ones(steps, bool), known, np.array(-np.inf))
+        return cls(dynamics, observed, first, np.ones(steps, bool), known, np.array(-np.inf))
+
+    @property
+    def starts(self) -> Array:
+        """Whether each step begins a real sequence."""
+        return self.first.ravel() & self.real
+
+    @property
+    def inputs(self) -> tuple:
+        """What each of `Joint.components` read."""
+        return (self.dynamics, self.starts, *self.observed)
 
     def padded(self) -> "Batch":
         """At a length that other data share compiled code with."""
@@ -68,47 +79,28 @@ class Batch:
 
         def pad(array: np.ndarray, value: Any = None) -> np.ndarray:
             # Flags are off in the padding; other inputs repeat a row, which is sure to be valid.
-            padded = _aligned((size, *array.shape[1:]), array.dtype)
+            padded = aligned_empty((size, *array.shape[1:]), array.dtype)
             padded[:steps] = array
             padded[steps:] = value if value is not None else array.dtype != bool and array[-1]
             return padded
 
         flags = pad(self.first, True), pad(self.real), pad(self.known, -1)
-        return Batch(map_rows(pad, self.inputs), *flags, self.penalty)
+        return Batch(*map_rows(pad, (self.dynamics, self.observed)), *flags, self.penalty)
 
     def take(self, steps: np.ndarray) -> "Batch":
         """These steps alone. Each run of them that follows a skip begins a sequence."""
         first = self.first[steps] | (np.diff(steps, prepend=-2) != 1)
-        transitions, _, *channels = map_rows(lambda x: x[steps], self.inputs)
-        return Batch.of((transitions, first, *channels), self.known[steps]).padded()
+        dynamics, observed = map_rows(lambda x: x[steps], (self.dynamics, self.observed))
+        return Batch.of(dynamics, observed, first, self.known[steps]).padded()
 
     def rows(self, change: Callable[[Array], Array]) -> "Batch":
         """The batch with `change` applied to each array that has a row for each step."""
-        by_step = {name: getattr(self, name) for name in ("inputs", "first", "real", "known")}
+        names = ("dynamics", "observed", "first", "real", "known")
+        by_step = {name: getattr(self, name) for name in names}
         return replace(self, **map_rows(change, by_step))
 
-    def interleaved(self) -> "Batch":
-        """The steps in the order that `kernels.lanes` takes, on the host or under `jit`."""
-        if isinstance(self.first, np.ndarray):
-            interleaved = self.rows(_interleaved)
-        else:
-            # Without the barrier, interleaving would be fused into each use, where it stops
-            # vectorising.
-            interleaved = jax.lax.optimization_barrier(self.rows(lanes.interleave))
-        return replace(interleaved, first=interleaved.first.reshape(-1, lanes.LANES))
 
-
-def _interleaved(array: np.ndarray) -> np.ndarray:
-    # Most flags are the same at every step.
-    if not array.size or (array.itemsize <= 2 and array.min() == array.max()):
-        return array
-    side_by_side = lanes.side_by_side(array)
-    interleaved = _aligned(side_by_side.shape, array.dtype)
-    interleaved[:] = side_by_side
-    return interleaved.reshape(array.shape)
-
-
-def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """An empty array that JAX can use in place. It copies any that starts off a 64-byte line."""
     size = math.prod(shape) * dtype.itemsize
     room = np.empty(size + 64, np.uint8)

@@ -11,16 +11,14 @@ import numpy as np
 import numpyro
 
 from bayeshmm.data import Table
-from bayeshmm.kernels import exact
-from bayeshmm.kernels.dense import independent
-from bayeshmm.kernels.statistics import Expected
-from bayeshmm.kernels.trellis import Refilled, Smoothed, Trellis
+from bayeshmm.kernels.hidden import Hidden, Process
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.component import Component
 from bayeshmm.model.conjugate.base import Goal
+from bayeshmm.model.dynamics.base import Dynamics
 from bayeshmm.model.dynamics.initial import Initial
-from bayeshmm.model.dynamics.markov import MarkovDynamics
 from bayeshmm.model.emissions.channel import Channel
+from bayeshmm.model.emissions.family import Observed
 from bayeshmm.model.parameters.parameter import Parameter
 from bayeshmm.model.terms.pooling import GroupValues
 from bayeshmm.support.limits import require_steps
@@ -36,7 +34,7 @@ class Joint:
     """
 
     states: tuple = static(key=len)
-    transitions: MarkovDynamics
+    dynamics: Dynamics
     initial: Initial
     channels: tuple[Channel, ...]
     uses_prior: Array
@@ -47,7 +45,7 @@ class Joint:
 
     @property
     def components(self) -> tuple[Component, ...]:
-        return (self.transitions, self.initial, *self.channels)
+        return (self.dynamics, self.initial, *self.channels)
 
     @property
     def parameters(self) -> tuple[Parameter, ...]:
@@ -70,23 +68,26 @@ class Joint:
 
     def for_estimator(self, goal: Goal) -> "Joint":
         """The model with the priors that an estimator uses."""
-        transitions, initial, *channels = (
-            component.for_estimator(goal) for component in self.components
+        return replace(
+            self.with_components([c.for_estimator(goal) for c in self.components]),
+            uses_prior=np.array(goal != "ml"),
         )
-        components: dict = {
-            "transitions": transitions,
-            "initial": initial,
-            "channels": tuple(channels),
-        }
-        return replace(self, **components, uses_prior=np.array(goal != "ml"))
+
+    def with_components(self, components: list) -> "Joint":
+        dynamics, initial, *channels = components
+        return replace(self, dynamics=dynamics, initial=initial, channels=tuple(channels))
 
     def read(self, table: Table, padded: bool = True) -> Batch:
         """Checked data, ready for the compiled functions once `padded`."""
-        inputs = tuple(component.read(table) for component in self.components)
-        varying = inputs[0] is not None and not self.transitions.is_independent
-        require_steps(table.num_steps, self.num_states, varying)
-        batch = Batch.of(inputs, table.known_codes(self.states))
+        dynamics, first, *observed = (component.read(table) for component in self.components)
+        varying = dynamics is not None and not self.dynamics.is_independent
+        require_steps(table.num_steps, self.dynamics.space.size, varying)
+        batch = Batch.of(dynamics, tuple(observed), first, table.known_codes(self.states))
         return batch.padded() if padded else batch
+
+    def with_data(self, batch: Batch) -> list[tuple[Channel, Observed]]:
+        """Each channel, with what it read."""
+        return list(zip(self.channels, batch.observed, strict=True))
 
     def columns_used(self, table: Table) -> list:
         """The columns of `table` that the model reads."""
@@ -96,7 +97,7 @@ class Joint:
 
     def observed_steps(self, batch: Batch) -> np.ndarray:
         """Whether anything was observed at each step."""
-        seen = [np.reshape(x["seen"], (len(batch.first), -1)) for x in batch.inputs[2:]]
+        seen = [np.reshape(x["seen"], (len(batch.first), -1)) for x in batch.observed]
         return np.hstack(seen).any(1)
 
     # The three forms of the parameters.
@@ -198,56 +199,46 @@ class Joint:
 
     # Densities.
 
-    def chain(self, params: Values, batch: Batch) -> tuple[Array, Array]:
-        """The initial probabilities, (K,) or (T, K), and transitions, (K, K) or (T, K, K)."""
+    def process(self, params: Values, batch: Batch) -> Process:
+        """P(path | params)."""
         self._require_groups(params, batch)
-        initial = params["weights" if self.transitions.is_independent else "initial"]
-        if self.initial.is_stationary and self.transitions.pooled:
-            initial = self.transitions.stationary(params, batch.inputs[0])
-        return initial, self.transitions.matrix(params, batch.inputs[0])
+        dynamics = self.dynamics
+        initial = dynamics.initial(params, batch.dynamics, self.initial.is_stationary)
+        transition = dynamics.transition(params, batch.dynamics)
+        steps = batch.first, batch.real, batch.refilled
+        return Process(initial, transition, dynamics.space, *steps, dynamics.is_independent)
 
     def log_emission(self, params: Values, batch: Batch) -> Array:
         """log p(y_t | state k), (T, K), with other states than a known one ruled out."""
         self._require_groups(params, batch)
         known, states = batch.known, jnp.arange(self.num_states, dtype=batch.known.dtype)
         total = jnp.where((known >= 0) & (known != states[:, None]), batch.penalty, 0).T
-        for channel, observed in zip(self.channels, batch.inputs[2:], strict=True):
+        for channel, observed in self.with_data(batch):
             total += channel.log_density(params, observed, self.num_states)
         return total
 
-    def trellis(self, params: Values, batch: Batch, extra: Array = 0.0) -> Trellis:
-        """The weights of paths, with `extra` added to the log weights of states."""
-        log_emission = self.log_emission(params, batch) + extra
-        kind = Refilled if batch.refilled else Trellis
-        return kind.build(*self.chain(params, batch), log_emission, batch.first, batch.real)
-
-    def log_likelihood(self, params: Values, batch: Batch) -> Array:
-        """log p(data, known states | params), with the other states summed out."""
-        return exact.log_likelihood(self.trellis(params, batch))
+    def hidden(self, params: Values, batch: Batch, extra: Array = 0.0) -> Hidden:
+        """P(path | data, known states, params), with `extra` added to the log emissions."""
+        return self.process(params, batch).given(self.log_emission(params, batch) + extra)
 
     def log_prior(self, params: Values, sampling: Array = True) -> Array:
         """Up to a constant. With `sampling` false, the density whose mode is the MAP estimate."""
         total = sum(component.log_prior(params, sampling) for component in self.components)
         return jnp.where(self.uses_prior, total, 0.0)
 
-    def expect(self, trellis: Trellis, real: Array) -> tuple[Expected, Smoothed]:
-        """The expected states of the `real` steps given the data, and the passes behind them."""
-        result = (independent if self.transitions.is_independent else exact).smooth_states(trellis)
-        moves = trellis.transition * result.transition_gradient
-        smoothed = jnp.where(real, result.smoothed.T, 0).T
-        return Expected(smoothed, moves, self.num_states, trellis.first), result
-
     # The generative model.
 
     def simulate(self, key: Array, params: Values, batch: Batch) -> tuple[Array, list[Array]]:
         """A path and each channel's observations. Only lengths and covariates come from `batch`."""
         path_key, *keys = jax.random.split(key, 1 + len(self.channels))
-        nothing = jnp.zeros((len(batch.first), self.num_states))
-        prior = Trellis.build(*self.chain(params, batch), nothing, batch.first)
-        path, _ = exact.sample_states(path_key, prior)
-        return path, [
+        path = self.process(params, batch).sample(path_key)
+        return path, self.emit(keys, params, batch, path)
+
+    def emit(self, keys: list[Array], params: Values, batch: Batch, path: Array) -> list[Array]:
+        """Each channel's observations along `path`, with a key for each."""
+        return [
             channel.sample(key, params, observed, path, self.num_states)
-            for channel, key, observed in zip(self.channels, keys, batch.inputs[2:], strict=True)
+            for (channel, observed), key in zip(self.with_data(batch), keys, strict=True)
         ]
 
     def declare(self) -> Values:
@@ -271,7 +262,7 @@ class Joint:
             data = jax.tree.map(jnp.asarray, data)
             params = jax.tree.map(jnp.asarray, joint.declare())
             if observed:
-                numpyro.factor("log_likelihood", joint.log_likelihood(params, data))
+                numpyro.factor("log_likelihood", joint.hidden(params, data).log_likelihood())
                 return
             path, values = joint.simulate(numpyro.prng_key(), params, data)
             numpyro.deterministic("state", path[:steps])

@@ -4,7 +4,6 @@ from typing import Any
 
 from bayeshmm.data import Table, as_untimed
 from bayeshmm.data.timing import with_dates
-from bayeshmm.model.dynamics.independent import Independent
 from bayeshmm.model.emissions.channel import columns_of
 from bayeshmm.model.specification import Specification
 
@@ -23,12 +22,9 @@ def in_order(model: Specification, table: Table, past: Table | None = None) -> T
 
 def needs_order(model: Specification) -> bool:
     """False for a mixture with no lags, whose rows may have any dates."""
-    has_lags = any(getattr(family, "lags", 0) for family in model.families.values())
-    return has_lags or not isinstance(model.transitions, Independent)
+    return model.transitions.has_memory or model.needs.earlier_rows > 0
 
 
 def _named_columns(model: Specification) -> set:
     """The columns that the model reads by name."""
-    families = model.families.items()
-    own = {column for key, f in families for column in (*columns_of(key), *f.covariates())}
-    return {*own, *model.transitions.columns, *model.group_columns}
+    return {*(column for key in model.families for column in columns_of(key)), *model.needs.columns}

@@ -8,13 +8,8 @@ from typing import Any, Self
 import numpy as np
 
 from bayeshmm.data import Table
-from bayeshmm.model.dynamics.initial import (
-    Initial,
-    bind_initial,
-    describe_initial,
-    initial_slot,
-)
-from bayeshmm.model.dynamics.markov import MarkovDynamics, Transitions
+from bayeshmm.model.dynamics.base import DynamicsSpec
+from bayeshmm.model.dynamics.markov import Transitions
 from bayeshmm.model.emissions.channel import (
     Channel,
     bind_channel,
@@ -24,6 +19,7 @@ from bayeshmm.model.emissions.channel import (
 )
 from bayeshmm.model.emissions.family import Family
 from bayeshmm.model.joint import Joint
+from bayeshmm.model.needs import Needs
 from bayeshmm.model.parameters.labelled import own_copy
 from bayeshmm.model.parameters.parameter import distinct_labels
 from bayeshmm.support.pytree import Values
@@ -59,18 +55,12 @@ class Specification:
                 "emissions must be a family such as Gaussian(), with its brackets, or a dict of "
                 f"columns and families; got {self.emissions!r}."
             )
-        if not hasattr(self.transitions, "bind") or isinstance(self.transitions, type):
+        if not isinstance(self.transitions, DynamicsSpec):
             raise ValueError(
                 f"transitions must be like Transitions(), got {self.transitions!r}. For a known "
                 "matrix, use model.with_params(transition=...)."
             )
-        self.transitions.check(self.states)
-        initial_slot(self.initial, self.states)
-        if isinstance(self.initial, str) and self.transitions.covariates:
-            raise ValueError(
-                "initial='stationary' needs one transition matrix, but covariates change it at "
-                "every step. Leave initial out to estimate it, or give its probabilities."
-            )
+        self.transitions.check(self.states, self.initial)
         columns = [c for key in self.families for c in columns_of(key)]
         names = self.emission_names
         if len(set(columns)) < len(columns) or len(set(names)) < len(names):
@@ -90,11 +80,13 @@ class Specification:
         return [prefix_of(key) + name for key, family in families for name in family.parameters]
 
     @property
-    def group_columns(self) -> tuple:
-        """The columns that name groups, for pooling."""
-        pooled = [x for family in self.families.values() for x in pooled_arguments(family).values()]
-        columns = [self.transitions.pooled_by, *(argument.by for argument in pooled)]
-        return tuple(dict.fromkeys(column for column in columns if column is not None))
+    def needs(self) -> Needs:
+        """What all the components read besides the observations."""
+        needs = self.transitions.needs
+        for family in self.families.values():
+            groups = tuple(argument.by for argument in pooled_arguments(family).values())
+            needs |= family.needs | Needs(groups=groups)
+        return needs
 
     @property
     def has_names(self) -> bool:
@@ -111,14 +103,12 @@ class Specification:
         values = values or {}
         if table is None:
             self._require_all(values)
-        transitions, initial = self._bind_chain(table, values, priors)
-        others = (
-            *self.transitions.columns,
-            *self.group_columns,
-            *(column for family in self.families.values() for column in family.covariates()),
-        )
+        moves, needs = self.transitions, self.needs
+        dynamics = moves.bind(self.states, table, values, priors)
+        initial = moves.bind_initial(self.states, self.initial, dynamics, values, priors)
+        others = (*moves.needs.columns, *needs.groups, *needs.covariates)
         channels = self._bind_channels(others, table, values, priors)
-        joint = Joint(self.states, transitions, initial, channels, np.array(True))
+        joint = Joint(self.states, dynamics, initial, channels, np.array(True))
         for name in set(values) - set(joint.start):
             raise ValueError(f"There is no parameter {name!r}. The model has {list(joint.start)}.")
         return joint
@@ -129,12 +119,6 @@ class Specification:
         families = {key: family.changed(**c.family.settings) for (key, family), c in channels}
         return replace(self, emissions=families.get(None, families))
 
-    def _bind_chain(
-        self, table: Table | None, values: Values, priors: bool
-    ) -> tuple[MarkovDynamics, Initial]:
-        transitions = self.transitions.bind(self.states, table, values, priors)
-        return transitions, bind_initial(self.initial, self.states, transitions, values, priors)
-
     def _bind_channels(
         self, others: tuple, table: Table | None, values: Values, priors: bool
     ) -> tuple[Channel, ...]:
@@ -144,15 +128,8 @@ class Specification:
             channels.append(bind_channel(family, key, taken, self.states, table, values, priors))
         return tuple(channels)
 
-    def _chain_names(self) -> list[str]:
-        """The free parameters of the states' own distribution."""
-        return [*self.transitions.names] + ["initial"] * (
-            not isinstance(self.initial, str)
-            and initial_slot(self.initial, self.states).fixed is None
-        )
-
     def _require_all(self, values: Values) -> None:
-        needed = self._chain_names()
+        needed = self.transitions.free_names(self.states, self.initial)
         for key, family in self.families.items():
             free = [name for name in family.parameters if name not in family.fixed]
             free += [f"{name}_spread" for name in pooled_arguments(family)]
@@ -163,13 +140,8 @@ class Specification:
     def __repr__(self) -> str:
         names = ", ".join(map(str, self.states))
         title = f"{type(self).__name__} with {len(self.states)} states: {names}"
-        return "\n  ".join([title, *self._describe_chain(), *self._describe_emissions()])
-
-    def _describe_chain(self) -> list[str]:
-        return [
-            f"initial: {describe_initial(self.initial, self.states)}",
-            f"transitions: {self.transitions.describe(self.states)}",
-        ]
+        dynamics = self.transitions.lines(self.states, self.initial)
+        return "\n  ".join([title, *dynamics, *self._describe_emissions()])
 
     def _describe_emissions(self) -> list[str]:
         lines = []

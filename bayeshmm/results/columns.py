@@ -31,11 +31,6 @@ def groups_by_sequence(table: Table, column: Hashable) -> np.ndarray:
     return values[np.maximum.reduceat(held, table.starts)]
 
 
-def lags_of(family: Family) -> int:
-    """How many earlier rows an observation depends on."""
-    return getattr(family, "lags", 0)
-
-
 def symbols_of(family: Family) -> tuple | None:
     """The labels that a categorical family's codes stand for."""
     return family.symbols if isinstance(family, Categorical) else None

@@ -5,8 +5,6 @@ from typing import TypeVar
 
 import jax
 
-from bayeshmm.kernels.dense.parallel import on_accelerator
-
 T = TypeVar("T")
 
 # States times steps. Below this, launching kernels takes longer than a CPU takes to do the work.
@@ -24,3 +22,9 @@ def placed(work: int) -> AbstractContextManager:
 def resident(arrays: T) -> T:
     """Arrays for a few calls: on an accelerator, or else as they are, since a CPU reads those."""
     return jax.device_put(arrays) if on_accelerator() else arrays
+
+
+def on_accelerator() -> bool:
+    """Whether the code being traced is bound for a GPU or TPU."""
+    device = jax.config.jax_default_device or jax.default_backend()
+    return getattr(device, "platform", device) != "cpu"

@@ -15,7 +15,6 @@ from scipy.special import softmax
 from bayeshmm.data import Table, as_untimed
 from bayeshmm.data.column import show
 from bayeshmm.inference.over_draws import Answer
-from bayeshmm.kernels import exact
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.emissions.categorical import JointCategorical
 from bayeshmm.model.joint import Joint
@@ -168,7 +167,7 @@ class Hypotheses:
         for name, fit in self._fits.items():
             own = fit.prepare(table)
             seen: dict = {}
-            for channel, observed in zip(fit.joint.channels, own.batch.inputs[2:], strict=True):
+            for channel, observed in fit.joint.with_data(own.batch):
                 masks = np.reshape(observed["seen"], (len(own.batch.first), -1)).T
                 seen |= dict(zip(channel.find(table), map(bytes, masks), strict=False))
             prepared.append((fit, own))
@@ -219,6 +218,6 @@ def _evidence(fit: Fit, prepared: Prepared) -> float:
 
 def _scores(joint: Joint, batch: Batch, params: Values, key: Array, extra: None) -> Answer:
     """The log-likelihood of all the data, and of each sequence."""
-    terms = exact.filter_states(joint.trellis(params, batch)).log_increments
+    terms = joint.hidden(params, batch).log_increments()
     each = jax.ops.segment_sum(terms, jnp.cumsum(batch.first) - 1, len(terms))
     return Answer(log_mean=(terms.sum(), each))

@@ -104,9 +104,9 @@ def only_permutes(joint: Joint) -> bool:
 
 def require_orderable(joint: Joint, order_by: str | None) -> None:
     """Raise ValueError if pooled transitions single out a state that `order_by` should place."""
-    if order_by is None or not joint.transitions.pooled:
+    if order_by is None or not joint.dynamics.pooled:
         return
-    possible = joint.transitions.possible
+    possible = joint.dynamics.possible
     for state in np.flatnonzero((possible.sum(1) > 2) & ~np.diagonal(possible)):
         reference, *others = np.flatnonzero(possible[state]).tolist()
         orders = (_swapped(len(possible), reference, other) for other in others)
@@ -126,7 +126,7 @@ def renamed(joint: Joint, draws: Values, orders: np.ndarray) -> Values:
 
 def rebased(joint: Joint, draws: Values) -> Values:
     """`permuted` values, with log-odds against the reference moves again."""
-    return draws | {p.name: p.rebased(draws[p.name]) for p in joint.transitions.parameters}
+    return draws | {p.name: p.rebased(draws[p.name]) for p in joint.dynamics.parameters}
 
 
 def permuted(joint: Joint, draws: Values, orders: np.ndarray) -> Values:

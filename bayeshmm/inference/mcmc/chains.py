@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import jax
 import numpy as np
 
-from bayeshmm.inference.passes.planning import for_fitting, in_lanes
+from bayeshmm.inference.passes.planning import for_many_passes
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.joint import Joint
 from bayeshmm.support.pytree import Array
@@ -54,8 +54,7 @@ class Sampler(ABC):
 
     def on_device(self) -> tuple[Joint, Batch]:
         """The first two arguments of `block`."""
-        batch = in_lanes(self.joint, for_fitting(self.joint, self.batch))
-        return jax.device_put((self.joint, batch))
+        return jax.device_put((self.joint, for_many_passes(self.joint, self.batch)))
 
     def _run_one(self, count: int, thin: int, chain: Chain, tick: Tick) -> tuple[Chain, np.ndarray]:
         joint, batch = self.on_device()

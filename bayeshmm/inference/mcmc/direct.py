@@ -22,7 +22,7 @@ _BLOCK_VALUES = 2_000_000
 
 def obstacles(joint: Joint) -> list[str]:
     """The parameters that have no conjugate distribution of their own, given the states."""
-    stationary = joint.initial.is_stationary and joint.transitions.conjugate is not None
+    stationary = joint.initial.is_stationary and joint.dynamics.conjugate is not None
     return gibbs.obstacles(joint) + ["initial='stationary'"] * stationary
 
 

@@ -10,8 +10,6 @@ from bayeshmm.inference.compiling import compiled
 from bayeshmm.inference.mcmc.chains import BLOCK, Sampler
 from bayeshmm.inference.mcmc.overrelaxation import CORRELATION, overrelaxed
 from bayeshmm.inference.mcmc.splitmix import SPLITMIX
-from bayeshmm.kernels import exact
-from bayeshmm.kernels.statistics import Drawn
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.conjugate.base import xlogy
 from bayeshmm.model.joint import Joint
@@ -38,8 +36,7 @@ def sweep(
 ) -> tuple[Values, Array]:
     """New parameters, and the log-likelihood of the old ones."""
     path_key, draw_key, accept_key, *keys = jax.random.split(key, 3 + len(joint.components))
-    path, log_increments = exact.sample_states(path_key, joint.trellis(params, batch))
-    states = Drawn(path, batch.first, joint.num_states, path_key)
+    states, log_increments = joint.hidden(params, batch).drawn(path_key)
     work = [x for x in zip(joint.components, batch.inputs, keys, strict=True) if x[0].conjugate]
     posteriors = [
         component.posterior(params, inputs, replace(states, key=key), weight)
@@ -52,7 +49,7 @@ def sweep(
     drawn = joint.complete(drawn)
     if joint.initial.is_stationary:
         # The conjugate draw ignores the first states, so it is a Metropolis proposal.
-        starts = joint.initial.statistics(params, batch.inputs[1], states)
+        starts = states.among(batch.starts)
         log_ratio = (xlogy(starts, drawn["initial"]) - xlogy(starts, params["initial"])).sum()
         accept = jnp.log(jax.random.uniform(accept_key)) < log_ratio
         for name in ("transition", "initial"):

@@ -8,8 +8,7 @@ import numpy as np
 
 from bayeshmm.inference.compiling import compiled
 from bayeshmm.inference.optimise.optimum import Optimum, probabilities
-from bayeshmm.inference.passes.planning import for_fitting, in_lanes
-from bayeshmm.kernels import exact
+from bayeshmm.inference.passes.planning import for_many_passes
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.joint import Joint
 from bayeshmm.support.pytree import Array
@@ -40,7 +39,7 @@ def log_density(
     """
     params, log_jacobian = joint.constrain(point)
     extra = 0.0 if tilt is None else batch.real[:, None] * tilt
-    log_likelihood = exact.log_likelihood(joint.trellis(params, batch, extra))
+    log_likelihood = joint.hidden(params, batch, extra).log_likelihood()
     total = log_likelihood + joint.log_prior(params, sampling) + sampling * log_jacobian
     return total, (log_likelihood, joint.pack(params))
 
@@ -72,7 +71,7 @@ class Objective:
     """The objective as a function of free coordinates; see `log_density`."""
 
     def __init__(self, joint: Joint, batch: Batch, sampling: bool, tick: Tick = no_tick) -> None:
-        batch = in_lanes(joint, for_fitting(joint, batch))
+        batch = for_many_passes(joint, batch)
         self._joint, self._batch, self._sampling = jax.device_put((joint, batch, 1.0 * sampling))
         self._tick = tick
 

@@ -15,7 +15,7 @@ _REPEATED = 0.9  # the share of a state's steps
 def collapse(joint: Joint, batch: Batch, optimum: Optimum) -> str | None:
     """Words for a state whose spread is heading to zero, where the likelihood has no bound."""
     params = joint.unpack(optimum.packed)
-    for channel, observed in zip(joint.channels, batch.inputs[2:], strict=True):
+    for channel, observed in joint.with_data(batch):
         if channel.conjugate is not None and joint.uses_prior:
             continue
         free = {p.name for p in channel.parameters if p.size}
@@ -44,7 +44,7 @@ def collapse(joint: Joint, batch: Batch, optimum: Optimum) -> str | None:
 def on_repeated_value(joint: Joint, batch: Batch, packed: np.ndarray) -> np.ndarray:
     """Whether nearly all of each state's steps have one value, in any column that is not counts."""
     path, found = decode(joint, batch, packed)[0], np.zeros(joint.num_states, bool)
-    for channel, observed in zip(joint.channels, batch.inputs[2:], strict=True):
+    for channel, observed in joint.with_data(batch):
         if channel.family.support.is_discrete:
             continue
         observed = observed.get("inner", observed)

@@ -5,7 +5,7 @@ import numpy as np
 
 from bayeshmm.inference.optimise.optimum import Optimum, probabilities
 from bayeshmm.inference.passes.e_step import Method, Totals, stepper
-from bayeshmm.kernels.trellis import Trellis
+from bayeshmm.kernels.hidden import Hidden
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.joint import Joint
 from bayeshmm.model.parameters.spaces import Bounded, Real, Simplex
@@ -20,13 +20,13 @@ _REVIVED = 1e-4
 _DORMANT = 1e-100
 
 
-def _weigh(joint: Joint, batch: Batch, packed: Array) -> tuple[Values, Trellis]:
+def _weigh(joint: Joint, batch: Batch, packed: Array) -> tuple[Values, Hidden]:
     params = joint.unpack(packed)
     for parameter in joint.parameters:
         if isinstance(parameter.space, Simplex):
             params[parameter.name] /= params[parameter.name].sum(-1, keepdims=True)
     params = joint.complete(params)
-    return params, joint.trellis(params, batch)
+    return params, joint.hidden(params, batch)
 
 
 def _maximise(joint: Joint, packed: Array, params: Values, totals: Totals) -> Array:

@@ -10,8 +10,6 @@ from bayeshmm.inference.compiling import compiled
 from bayeshmm.inference.labels.symmetry import told_apart
 from bayeshmm.inference.optimise import ascent, em
 from bayeshmm.inference.optimise.optimum import Optimum, probabilities
-from bayeshmm.kernels.dense import paths
-from bayeshmm.kernels.trellis import Trellis
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.conjugate.base import Goal
 from bayeshmm.model.joint import Joint
@@ -122,7 +120,7 @@ def decode(joint: Joint, batch: Batch, packed: np.ndarray) -> tuple[np.ndarray, 
 @compiled
 def _decode(joint: Joint, batch: Batch, packed: Array) -> tuple[Array, Array]:
     params = joint.unpack(packed)
-    path = paths.viterbi(joint.trellis(params, batch))[0]
+    path = joint.hidden(params, batch).viterbi()[0]
     return path, jnp.take_along_axis(joint.log_emission(params, batch), path[:, None], 1)[:, 0]
 
 
@@ -133,8 +131,7 @@ def decode_scores(joint: Joint, batch: Batch, packed: np.ndarray, scores: np.nda
 
 @compiled
 def _decode_scores(joint: Joint, batch: Batch, packed: Array, scores: Array) -> Array:
-    chain = joint.chain(joint.unpack(packed), batch)
-    return paths.viterbi(Trellis.build(*chain, scores, batch.first, batch.real))[0]
+    return joint.process(joint.unpack(packed), batch).given(scores).viterbi()[0]
 
 
 def _ascend(

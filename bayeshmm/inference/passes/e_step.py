@@ -10,8 +10,8 @@ import numpy as np
 from bayeshmm.inference.compiling import compiled
 from bayeshmm.inference.passes.planning import for_fitting, in_lanes
 from bayeshmm.inference.passes.windows import Window, Windows, seams, summed
+from bayeshmm.kernels.hidden import Hidden
 from bayeshmm.kernels.statistics import Expected
-from bayeshmm.kernels.trellis import Trellis
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.joint import Joint
 from bayeshmm.support.devices import resident
@@ -33,21 +33,24 @@ def totals_of(joint: Joint, batch: Batch, params: Values, states: Expected, term
         component.conjugate and component.statistics(params, x, states)
         for component, x in components
     ]
-    # Each step is either the first of its sequence or the end of a move.
-    starts = joint.initial.statistics(params, batch.inputs[1], states)
-    return Totals(statistics, starts + states.moves().sum(0), jnp.where(batch.real, terms, 0).sum())
+    if joint.dynamics.is_plain and states.moves().ndim == 2:
+        # Each step either begins a sequence or ends a move, which saves a pass.
+        occupancy = states.among(batch.starts) + states.moves().sum(0)
+    else:
+        occupancy = states.among(batch.real)
+    return Totals(statistics, occupancy, jnp.where(batch.real, terms, 0).sum())
 
 
 class Method(NamedTuple):
     """What comes before and after an E step, at a point `at`.
 
     Attributes:
-        weigh: `(joint, batch, at)` gives the values about which to take statistics, and a trellis.
+        weigh: `(joint, batch, at)` gives the values about which to take statistics, and the states.
         update: `(joint, at, those values, totals)` gives one array, since each transfer costs as
             much as a step on short data.
     """
 
-    weigh: Callable[[Joint, Batch, Any], tuple[Values, Trellis]]
+    weigh: Callable[[Joint, Batch, Any], tuple[Values, Hidden]]
     update: Callable[[Joint, Any, Values, Totals], Array]
 
 
@@ -75,10 +78,10 @@ def stepper(
 def _expect(
     method: Method, joint: Joint, batch: Batch, at: Any, edges: Array = None
 ) -> tuple[tuple[Values, Totals], Array]:
-    params, trellis = method.weigh(joint, batch, at)
-    states, passes = joint.expect(trellis, batch.real)
+    params, hidden = method.weigh(joint, batch, at)
+    states, passes = hidden.expected()
     totals = totals_of(joint, batch, params, states, passes.log_increments)
-    return (params, totals), seams(trellis, edges, passes.filtered, passes.smoothed)
+    return (params, totals), seams(hidden.trellis, edges, passes.filtered, passes.smoothed)
 
 
 _expect_alone = compiled(_expect, static_argnums=0)

@@ -8,7 +8,7 @@ from bayeshmm.model.joint import Joint
 def reveals_states(joint: Joint, batch: Batch) -> bool:
     """Whether the data give the state of every step."""
     revealed = ~batch.real | (batch.known >= 0)
-    for channel, observed in zip(joint.channels, batch.inputs[2:], strict=True):
+    for channel, observed in joint.with_data(batch):
         if isinstance(channel, Visible):
             revealed = revealed | observed["seen"]
     return bool(revealed.all())
@@ -16,6 +16,6 @@ def reveals_states(joint: Joint, batch: Batch) -> bool:
 
 def hides_nothing(joint: Joint, batch: Batch) -> bool:
     """Whether, besides, no family hides a component, the source of a zero or part of a row."""
-    channels = zip(joint.channels, batch.inputs[2:], strict=True)
+    channels = joint.with_data(batch)
     hides_more = any(channel.family.hides_more(observed) for channel, observed in channels)
     return reveals_states(joint, batch) and not hides_more

@@ -25,7 +25,7 @@ class Rounding:
     @classmethod
     def of(cls, joint: Joint, batch: Batch) -> "Rounding":
         grids = []
-        for channel, observed in zip(joint.channels, batch.inputs[2:], strict=True):
+        for channel, observed in joint.with_data(batch):
             columns = [] if channel.family.support.is_discrete else seen_values(observed)
             grids.append(np.array([_grid(y[:_SAMPLE]) for y in columns]))
         return cls(joint, grids)

@@ -43,9 +43,9 @@ class Guesser:
 
     @classmethod
     def of(cls, joint: Joint, batch: Batch, exchangeable: bool) -> "Guesser":
-        channels = zip(joint.channels, batch.inputs[2:], strict=True)
+        channels = joint.with_data(batch)
         features = np.hstack([channel.family.features(observed) for channel, observed in channels])
-        seen, has_memory = ~np.isnan(features).all(1), not joint.transitions.is_independent
+        seen, has_memory = ~np.isnan(features).all(1), not joint.dynamics.is_independent
         features = clusters.standardised(features)
         return cls(features, seen, batch, joint.num_states, exchangeable, has_memory)
 

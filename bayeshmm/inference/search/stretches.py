@@ -32,7 +32,8 @@ class Stretches:
         sequence = batch.first[:steps].cumsum() - 1
         if sequence[-1] > 20 * stride and np.bincount(sequence).max() < _PART_STEPS / 10:
             return cls(batch, sequence, stride)
-        if not (joint.transitions.possible.all() and np.all(joint.start.get("initial", 1))):
+        can_begin_anywhere = joint.dynamics.is_plain and joint.dynamics.possible.all()
+        if not (can_begin_anywhere and np.all(joint.start.get("initial", 1))):
             return None
         return cls(batch, np.arange(steps) // _STRETCH, stride)
 

@@ -73,7 +73,7 @@ def approximate(
     joint, batch, symmetry = bound_to(model, table)
     batch = dithered(joint, batch)
     # In a mixture the two are the same.
-    mean_field = factorization == "mean_field" and not joint.transitions.is_independent
+    mean_field = factorization == "mean_field" and not joint.dynamics.is_independent
     _require_suitable(joint, batch, mean_field)
     require_draws(1, require_count("num_samples", num_samples), len(joint.varies))
 
@@ -116,7 +116,7 @@ def approximate(
 
 def in_order(joint: Joint, factors: tuple, order: np.ndarray) -> tuple:
     """The factors with their states in `order`."""
-    axes = {p.name: len(state_axes(p)) for p in joint.parameters}
+    axes = {p.name: state_axes(p) for p in joint.parameters}
     pairs = zip(joint.components, factors, strict=True)
     return tuple(q and q.in_order(order, component.own(axes)) for component, q in pairs)
 
@@ -129,10 +129,13 @@ def _require_suitable(joint: Joint, batch: Batch, mean_field: bool) -> None:
             f"fit_vi needs conjugate priors, and there is none here for {', '.join(names)}. "
             "Use fit_bayes, which takes any model."
         )
-    for channel, observed in zip(joint.channels, batch.inputs[2:], strict=True):
+    for channel, observed in joint.with_data(batch):
         if channel.conjugate is not None and (reason := obstacle(channel, observed)):
             raise NoEstimateError(f"fit_vi cannot take {reason}. Use fit_bayes.")
-    for i, j in np.argwhere(joint.start["transition"] == 0)[:1] if mean_field else ():
+    if mean_field and not joint.dynamics.is_plain:
+        raise ValueError("factorization='mean_field' needs a plain transition matrix.")
+    if mean_field and not joint.dynamics.possible.all():
+        i, j = np.argwhere(~joint.dynamics.possible)[0]
         raise ValueError(
             f"factorization='mean_field' cannot take forbidden moves, such as {joint.states[i]!r} "
             f"to {joint.states[j]!r}: with independent steps, any doubt about when the state "

@@ -17,10 +17,9 @@ from jax.flatten_util import ravel_pytree
 from bayeshmm.inference.compiling import compiled
 from bayeshmm.inference.optimise.em import extrapolate
 from bayeshmm.inference.passes.e_step import Method, Totals, stepper, totals_of
-from bayeshmm.kernels import exact
 from bayeshmm.kernels.dense import meanfield
+from bayeshmm.kernels.hidden import Hidden
 from bayeshmm.kernels.statistics import Expected
-from bayeshmm.kernels.trellis import Trellis
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.conjugate.expectations import divergence, effective
 from bayeshmm.model.emissions.averaged import averaged
@@ -148,7 +147,7 @@ def climb(
     return Climbed(best, np.array(trace), calm >= 2)
 
 
-def _weigh(joint: Joint, batch: Batch, at: tuple) -> tuple[Values, Trellis]:
+def _weigh(joint: Joint, batch: Batch, at: tuple) -> tuple[Values, Hidden]:
     """The weights of paths under q(parameters), and the values about which statistics are taken.
 
     With `is_given`, states are weighed at `packed` instead, which saves compiling twice.
@@ -169,7 +168,7 @@ def _weigh(joint: Joint, batch: Batch, at: tuple) -> tuple[Values, Trellis]:
         else:
             own = either(component.own(given), effective(q))
         params |= component.prefixed(own)
-    return params, joint.trellis(params, batch, extra)
+    return params, joint.hidden(params, batch, extra)
 
 
 def _factors(joint: Joint, vector: Array) -> tuple:
@@ -191,12 +190,12 @@ _CHAIN = Method(_weigh, _update)
 
 @jax.jit
 def _chain_probs(joint: Joint, batch: Batch, at: tuple) -> Array:
-    return exact.smooth_states(_weigh(joint, batch, at)[1]).smoothed
+    return _weigh(joint, batch, at)[1].smooth().smoothed
 
 
 @compiled
 def _mean_field_step(joint: Joint, batch: Batch, at: tuple, probs: Array) -> tuple[Array, Array]:
-    params, trellis = _weigh(joint, batch, at)
-    probs, moves, terms = meanfield.sweep(trellis, probs)
+    params, hidden = _weigh(joint, batch, at)
+    probs, moves, terms = meanfield.sweep(hidden.trellis, probs)
     totals = totals_of(joint, batch, params, Expected(probs, moves, joint.num_states), terms)
     return _update(joint, at, params, totals), probs

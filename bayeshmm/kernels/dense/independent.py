@@ -1,5 +1,7 @@
 """Smoothing where states are independent over time, which needs no recursion."""
 
+from dataclasses import replace
+
 import jax.numpy as jnp
 from jax import Array
 
@@ -23,7 +25,7 @@ def moves(probs: Array, first: Array) -> Array:
 def smooth_states(trellis: Trellis) -> Smoothed:
     """As `exact.smooth_states`, where all rows of the transition matrix are the same."""
     arriving = jnp.where(trellis.first[:, None], 0, safe_log(trellis.transition[0]))
-    probs, log_totals = normalised(trellis._replace(log_weight=trellis.log_weight + arriving))
+    probs, log_totals = normalised(replace(trellis, log_weight=trellis.log_weight + arriving))
     gradient = moves(probs, trellis.first) / jnp.where(
         trellis.transition > 0, trellis.transition, 1
     )

@@ -30,6 +30,11 @@ def suit(steps: int, states: int) -> bool:
     return steps >= _FEWEST_STEPS and steps % LANES == 0 and 1 < states <= FEW_STATES
 
 
+def are_interleaved(first: Array) -> bool:
+    """Whether the steps of the trellis that has this `first` are interleaved."""
+    return first.ndim == 2
+
+
 def side_by_side(x: Any) -> Any:
     """Rows in order of time as (S, LANES, ...), which in NumPy is a view."""
     return x.reshape(LANES, -1, *x.shape[1:]).swapaxes(0, 1)
@@ -42,19 +47,19 @@ def interleave(x: Array) -> Array:
 
 def deinterleave(x: Array, first: Array) -> Array:
     """Rows of the trellis that has this `first`, in order of time."""
-    if first.ndim == 1:
+    if not are_interleaved(first):
         return x
     return x.reshape(-1, LANES, *x.shape[1:]).swapaxes(0, 1).reshape(x.shape)
 
 
 def position(t: Array, first: Array) -> Array:
     """The row that holds step `t`."""
-    return t if first.ndim == 1 else t % len(first) * LANES + t // len(first)
+    return t if not are_interleaved(first) else t % len(first) * LANES + t // len(first)
 
 
 def stored(x: Array, first: Array) -> Array:
     """`x`, computed once and stored with its steps adjacent, so that work on it is vectorised."""
-    if first.ndim == 1:
+    if not are_interleaved(first):
         return x
     return lax.optimization_barrier(row_major(x.T)).T
 
@@ -63,7 +68,7 @@ def cond(first: Array, which: Array, true: Callable, false: Callable, *operands:
     """`lax.cond`, with arrays passed in and out in the order of `stored`, which saves copies."""
 
     def turned(arrays: Any) -> Any:
-        flip = first.ndim == 2
+        flip = are_interleaved(first)
         return jax.tree.map(lambda x: x.T if flip and x.shape != first.shape else x, arrays)
 
     branches = [lambda xs, f=f: turned(f(*turned(xs))) for f in (true, false)]
@@ -72,7 +77,7 @@ def cond(first: Array, which: Array, true: Callable, false: Callable, *operands:
 
 def shifted(x: Array, first: Array, by: int) -> Array:
     """Each step's row moved to the next step (1) or the one before (-1), round the ends."""
-    if first.ndim == 1:
+    if not are_interleaved(first):
         return jnp.roll(x, by, 0)
     inner, edge = jnp.split(x, [len(x) - LANES]) if by == 1 else jnp.split(x, [LANES])[::-1]
     return jnp.concatenate([jnp.roll(edge, by, 0), inner][::by])
@@ -117,7 +122,7 @@ def recur(
         same: Where two carries, judged by their first arrays, lead on alike.
         total: Zeros for the step to add to.
     """
-    if first.ndim == 1:
+    if not are_interleaved(first):
         start = guess(jax.tree.map(lambda x: x[0], xs)), total
         (_, total), ys = scan(lambda carry, t, x: step(carry, x), start, xs, reverse, lean)
         return total, ys

@@ -1,5 +1,7 @@
 """The fully factorised approximation to the states of a trellis with no forbidden moves."""
 
+from dataclasses import replace
+
 import jax.numpy as jnp
 from jax import Array
 
@@ -24,7 +26,7 @@ def sweep(trellis: Trellis, probs: Array) -> tuple[Array, Array, Array]:
     for parity in (0, 1):
         leaving = jnp.roll(jnp.where(first, 0, probs) @ log_transition.T, -1, 0)
         field = trellis.log_weight + arriving(probs) + leaving
-        best, _ = independent.normalised(trellis._replace(log_weight=field))
+        best, _ = independent.normalised(replace(trellis, log_weight=field))
         probs = jnp.where(jnp.arange(len(probs))[:, None] % 2 == parity, best, probs)
     gain = trellis.log_weight + arriving(probs) - safe_log(probs)
     terms = sum_states(jnp.where(probs == 0, 0, probs * gain))

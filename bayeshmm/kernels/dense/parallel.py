@@ -5,30 +5,24 @@ forward and backward messages come down it, so the depth is log T. The first ste
 equal rows, which cuts it off from the steps before: packed sequences are worked side by side.
 """
 
-from collections.abc import Callable
-
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from bayeshmm.kernels.arithmetic import finite_or_zero, normalise, safe_log
+from bayeshmm.kernels.arithmetic import finite_or_zero, log_sum, normalise, safe_log
+from bayeshmm.kernels.dense import lanes
+from bayeshmm.kernels.operators import Total
 from bayeshmm.kernels.trellis import Smoothed, Trellis
+from bayeshmm.support.devices import on_accelerator
 
 _MAX_ENTRIES = 2**30  # T x K x K; beyond this the matrices would not fit in memory
-
-Total = Callable[[Array, int], Array]
-
-
-def on_accelerator() -> bool:
-    """Whether the code being traced is bound for a GPU or TPU."""
-    device = jax.config.jax_default_device or jax.default_backend()
-    return getattr(device, "platform", device) != "cpu"
 
 
 def suits(trellis: Trellis) -> bool:
     """Whether to work in parallel over time, which takes K times the arithmetic."""
     steps, states = trellis.log_weight.shape
-    return on_accelerator() and trellis.first.ndim == 1 and steps * states**2 <= _MAX_ENTRIES
+    is_matrix = trellis.is_dense and not lanes.are_interleaved(trellis.first)
+    return on_accelerator() and is_matrix and steps * states**2 <= _MAX_ENTRIES
 
 
 def forward(trellis: Trellis) -> tuple[Array, Array]:
@@ -37,13 +31,13 @@ def forward(trellis: Trellis) -> tuple[Array, Array]:
     After a step that no path can produce, all increments are -inf, in later sequences too.
     """
     steps = _matrices(trellis)
-    return _filter(steps, _messages(steps, _log_sum)[0])[:2]
+    return _filter(steps, _messages(steps, log_sum)[0])[:2]
 
 
 def smooth(trellis: Trellis) -> Smoothed:
     """Both passes."""
     steps = _matrices(trellis)
-    before, after = _messages(steps, _log_sum)
+    before, after = _messages(steps, log_sum)
     log_increments, log_filtered, before = _filter(steps, before)
     smoothed, evidence = normalise(log_filtered + after)
     onward = trellis.log_weight + after - finite_or_zero(evidence + log_increments)[:, None]
@@ -74,9 +68,9 @@ def _matrices(trellis: Trellis) -> Array:
 
 
 def _filter(steps: Array, before: Array) -> tuple[Array, Array, Array]:
-    before = before - finite_or_zero(_log_sum(before, 1))[:, None]
-    log_alpha = _log_sum(before[:, :, None] + steps, 1)
-    log_increments = _log_sum(log_alpha, 1)
+    before = before - finite_or_zero(log_sum(before, 1))[:, None]
+    log_alpha = log_sum(before[:, :, None] + steps, 1)
+    log_increments = log_sum(log_alpha, 1)
     return log_increments, log_alpha - finite_or_zero(log_increments)[:, None], before
 
 
@@ -96,10 +90,6 @@ def _messages(steps: Array, total: Total, level: int = 0) -> tuple[Array, Array]
     after_left = _centred(total(right + after[:, None, :], 2), (1,))
     both = jnp.stack([before, before_right], 1), jnp.stack([after_left, after], 1)
     return both[0].reshape(-1, size)[:count], both[1].reshape(-1, size)[:count]
-
-
-def _log_sum(x: Array, axis: int) -> Array:
-    return normalise(x, axis)[1]
 
 
 def _centred(x: Array, axes: tuple[int, ...]) -> Array:

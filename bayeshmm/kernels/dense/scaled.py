@@ -24,7 +24,7 @@ def scaled_weights(trellis: Trellis) -> tuple[Array, Array]:
     """The state weights with a maximum of 1 at each step, and the log of that maximum."""
     log_weight, shift = trellis.log_weight, finite_or_zero(largest(trellis.log_weight))
     # Each form is the one in which XLA vectorises `exp` for such a trellis.
-    if trellis.first.ndim == 2:
+    if lanes.are_interleaved(trellis.first):
         return jnp.exp(log_weight.T - shift).T, shift
     relative = log_weight - shift[:, None]
     if log_weight.shape[1] > 8:
@@ -33,10 +33,11 @@ def scaled_weights(trellis: Trellis) -> tuple[Array, Array]:
 
 
 def forward(trellis: Trellis) -> Pass:
-    """The forward recursion: predict with the transition matrix, weigh, normalise."""
+    """`plain.forward` on probabilities, which keeps `exp` and `log` out of the loop."""
     weight, shift = scaled_weights(trellis)
 
-    size, constant, alone = weight.shape[1], trellis.transition.ndim == 2, trellis.first.ndim == 1
+    size, constant = weight.shape[1], trellis.transition.ndim == 2
+    alone = not lanes.are_interleaved(trellis.first)
     # One idle state makes three fill a vector register, which is nearly twice as fast.
     idle = (0, int(alone and constant and size % 4 == 3))
     transition = jnp.pad(trellis.transition, idle)

@@ -1,5 +1,7 @@
 """Whether the scaled recursion lost a state to underflow."""
 
+from dataclasses import replace
+
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
@@ -41,7 +43,8 @@ def _bounded(trellis: Trellis, passed: Pass) -> Array:
     """
     info = jnp.finfo(passed.weight.dtype)
     num_states = passed.weight.shape[1]
-    transition, weight, first, _ = trellis._replace(log_weight=passed.weight).in_order_of_time()
+    in_order = replace(trellis, log_weight=passed.weight).in_order_of_time()
+    transition, weight, first = in_order.transition, in_order.log_weight, in_order.first
     inverse = lanes.deinterleave(passed.inverse, trellis.first)
 
     def step(carry: tuple[Array, ...], t: Array, x: tuple[Array, ...]) -> tuple:

@@ -69,13 +69,14 @@ class Conjugate(ABC):
     def constants(self) -> dict[str, list[Array]]:
         """For each parameter, its hyperparameters, each with that parameter's leading axes."""
 
-    def in_order(self, order: np.ndarray, state_axes: dict[str, int]) -> Self:
-        """With its states in `order`, given the number of axes of states of each parameter."""
-        moved = {
-            id(array): array[np.ix_(*[order] * state_axes[name])]
-            for name, arrays in self.constants().items()
-            for array in arrays
-        }
+    def in_order(self, order: np.ndarray, state_axes: dict[str, list[int]]) -> Self:
+        """With its states in `order`, given each parameter's axes of states."""
+        moved = {}
+        for name, arrays in self.constants().items():
+            for array in arrays:
+                moved[id(array)] = array
+                for axis in state_axes[name]:
+                    moved[id(array)] = moved[id(array)].take(order, axis)
         return jax.tree.map(lambda array: moved.get(id(array), array), self)
 
 

@@ -102,7 +102,7 @@ class Blend(Conjugate):
     def constants(self) -> dict[str, list[Array]]:
         return self._option(0).constants()
 
-    def in_order(self, order: np.ndarray, state_axes: dict[str, int]) -> Self:
+    def in_order(self, order: np.ndarray, state_axes: dict[str, list[int]]) -> Self:
         options = [option.in_order(order, state_axes) for option in self._each]
         return replace(self, options=_stacked(options), log_weights=self.log_weights[:, order])
 

@@ -5,14 +5,12 @@ E_q[log p(y | parameters)] is the family's own log density at the `effective` pa
 Each gives NaN where q is not a proper distribution.
 """
 
-from dataclasses import dataclass
 from functools import singledispatch
 from typing import Any
 
 import jax.numpy as jnp
 from jax.scipy import special
 
-from bayeshmm.kernels.statistics import States
 from bayeshmm.model.conjugate.base import TINY, Conjugate
 from bayeshmm.model.conjugate.blend import Blend
 from bayeshmm.model.conjugate.dirichlet import Beta, Dirichlet
@@ -21,29 +19,6 @@ from bayeshmm.model.conjugate.normal_inverse_gamma import MeanAndVariance
 from bayeshmm.model.conjugate.normal_inverse_wishart import MeanAndCovariance, whitening
 from bayeshmm.model.conjugate.product import Product
 from bayeshmm.support.pytree import Array, Values
-
-
-@dataclass(frozen=True)
-class EachStep(States):
-    """Every state at every step, with nothing summed: statistics come out as (T, K or 1, ...)."""
-
-    num_states: int
-
-    def of(self, by_state: Array) -> Array:
-        return by_state[None]
-
-    def total(self, terms: Any) -> Any:
-        return terms
-
-    def count(self, codes: Array, size: int) -> Array:
-        """Zeros, since no correction depends on counts of codes."""
-        return jnp.zeros((self.num_states, size))
-
-    def moves(self) -> Array:
-        raise NotImplementedError
-
-    def products(self, left: Array, right: Array) -> Array:
-        return left[..., :, None] * right[..., None, :]
 
 
 @singledispatch

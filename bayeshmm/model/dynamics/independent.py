@@ -3,60 +3,81 @@
 from dataclasses import dataclass
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 
 from bayeshmm.data import Table
 from bayeshmm.kernels.statistics import States
-from bayeshmm.model.dynamics.initial import bind_probabilities, describe_initial, initial_slot
-from bayeshmm.model.dynamics.markov import MarkovDynamics
+from bayeshmm.model.dynamics.base import Dynamics, DynamicsSpec
+from bayeshmm.model.dynamics.initial import (
+    Initial,
+    bind_probabilities,
+    describe_initial,
+    initial_slot,
+)
+from bayeshmm.model.parameters.parameter import Slot
 from bayeshmm.support.pytree import Array, Values, pytree
 
 
 @pytree
-class IndependentDynamics(MarkovDynamics):
+class IndependentDynamics(Dynamics):
     """One distribution for the state of every step. Its input marks the real steps."""
 
-    is_independent = True
+    is_plain = is_independent = True
 
     @property
     def possible(self) -> np.ndarray:
-        return self.matrix({"weights": np.asarray(self.parameters[0].start)}, None) > 0
+        return self.transition({"weights": np.asarray(self.parameters[0].start)}, None) > 0
 
     def read(self, table: Table) -> np.ndarray:
         return np.ones(table.num_steps, bool)
 
-    def matrix(self, params: Values, inputs: Any) -> Array:
+    def read_at(self, table: Table) -> None:
+        return None
+
+    def transition(self, params: Values, inputs: Any) -> Array:
         weights = params["weights"]
         return weights[..., None, :].repeat(weights.shape[-1], -2)
 
+    def initial(self, params: Values, inputs: Any, is_stationary: bool) -> Array:
+        return params["weights"]
+
     def statistics(self, params: Values, inputs: Array, states: States) -> Array:
-        return states.count(jnp.where(inputs, 0, -1), 1)[:, 0]
+        return states.among(inputs)
 
 
 @dataclass(frozen=True, eq=False)
-class Independent:
-    """What stands for `Transitions` in a mixture."""
+class Independent(DynamicsSpec):
+    """What stands for `Transitions` in a mixture, which has no `initial` of its own."""
 
     weights: Any
 
-    pooled_by = None
-    columns = covariates = ()
+    has_memory = False
+    names = ("weights",)
 
-    def check(self, states: tuple) -> None:
+    def check(self, states: tuple, initial: Any) -> None:
         if isinstance(self.weights, str):
             raise ValueError(
                 f"weights must be None, a NumPyro Dirichlet or probabilities, got {self.weights!r}."
             )
-        initial_slot(self.weights, states, "weights")
+        self._slot(states)
 
-    def names(self, states: tuple) -> list[str]:
-        """The parameters that `with_params` needs."""
-        return ["weights"] * (initial_slot(self.weights, states, "weights").fixed is None)
+    def bind(self, states: tuple, table: Table | None, values: Values, priors: bool) -> Dynamics:
+        parameters, prior = bind_probabilities(self._slot(states), values, priors)
+        return IndependentDynamics(parameters, prior, "", len(states))
 
-    def bind(self, states: tuple, values: Values, priors: bool) -> IndependentDynamics:
-        slot = initial_slot(self.weights, states, "weights")
-        return IndependentDynamics(*bind_probabilities(slot, values, priors), "")
+    def bind_initial(
+        self, states: tuple, initial: Any, dynamics: Dynamics, values: Values, priors: bool
+    ) -> Initial:
+        return Initial((), None, "")
+
+    def free_names(self, states: tuple, initial: Any) -> list[str]:
+        return [*self.names] if self._slot(states).fixed is None else []
 
     def describe(self, states: tuple) -> str:
         return describe_initial(self.weights, states)
+
+    def lines(self, states: tuple, initial: Any) -> list[str]:
+        return [f"weights: {self.describe(states)}"]
+
+    def _slot(self, states: tuple) -> Slot:
+        return initial_slot(self.weights, states, "weights")

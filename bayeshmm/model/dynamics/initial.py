@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from numpyro.distributions import constraints
@@ -12,7 +11,6 @@ from bayeshmm.kernels.statistics import States
 from bayeshmm.model.component import Component
 from bayeshmm.model.conjugate.dirichlet import Dirichlet
 from bayeshmm.model.dynamics import long_run
-from bayeshmm.model.dynamics.markov import MarkovDynamics
 from bayeshmm.model.parameters.parameter import Parameter, Slot, checked
 from bayeshmm.model.parameters.priors import show
 from bayeshmm.support.pytree import Array, Values, pytree
@@ -28,7 +26,7 @@ class Initial(Component):
         return first
 
     def statistics(self, params: Values, inputs: Array, states: States) -> Array:
-        return states.count(jnp.where(inputs, 0, -1), 1)[:, 0]
+        return states.among(inputs)
 
     @property
     def is_stationary(self) -> bool:
@@ -63,7 +61,7 @@ def initial_slot(initial: Any, states: tuple, name: str = "initial") -> Slot:
 
 
 def bind_initial(
-    initial: Any, states: tuple, transitions: MarkovDynamics, values: Values, priors: bool
+    initial: Any, states: tuple, transitions: Component, values: Values, priors: bool
 ) -> Initial:
     """The component for these states, fixed at `values` where they give it."""
     slot = initial_slot(initial, states)

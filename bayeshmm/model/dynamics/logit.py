@@ -12,6 +12,7 @@ from numpyro.distributions import constraints
 from bayeshmm.data import Table
 from bayeshmm.data.column import show_all
 from bayeshmm.kernels.arithmetic import largest, sum_states
+from bayeshmm.model.dynamics.base import DynamicsSpec
 from bayeshmm.model.dynamics.logit_coefficients import (
     Intercepts,
     MoveCoefficients,
@@ -19,6 +20,7 @@ from bayeshmm.model.dynamics.logit_coefficients import (
     describe_prior,
 )
 from bayeshmm.model.dynamics.markov import MarkovDynamics, Transitions, move_axes, odds_of
+from bayeshmm.model.needs import Needs
 from bayeshmm.model.parameters.labelled import aligned
 from bayeshmm.model.parameters.links import LogOdds
 from bayeshmm.model.parameters.parameter import Axes, checked, shape_of
@@ -73,10 +75,13 @@ class LogitDynamics(MarkovDynamics):
                 blocks.append(np.tile(self.centre[begin:end], (table.num_steps, 1)))
         return {"terms": np.hstack(blocks)} | (super().read_at(table) or {})
 
+    def levels_of(self, covariate: Any) -> tuple | None:
+        return self.design.levels[self.design.columns.index(covariate)]
+
     def columns_used(self, table: Table) -> tuple:
         return (*self.design.columns, *super().columns_used(table))
 
-    def matrix(self, params: Values, inputs: Any) -> Array:
+    def transition(self, params: Values, inputs: Any) -> Array:
         # Steps are the last axis until the end, so that all of this is vectorised.
         coef = params[COEF]
         intercepts = coef[..., :1]
@@ -89,7 +94,7 @@ class LogitDynamics(MarkovDynamics):
 
 
 @dataclass(frozen=True, eq=False)
-class LogitTransitions:
+class LogitTransitions(DynamicsSpec):
     """Transitions whose log-odds against staying are linear in covariates.
 
     The covariates of row t act on the move into t, so a sequence's first row may lack them. The
@@ -128,23 +133,27 @@ class LogitTransitions:
             object.__setattr__(self, name, getattr(self._at_mean, name))
 
     @property
-    def columns(self) -> tuple:
-        """The columns of the data that the transitions read."""
-        return (*self.covariates, *self._at_mean.columns)
+    def needs(self) -> Needs:
+        # A row's covariates are read only if another row comes before it.
+        return Needs(self.covariates, earlier_rows=1) | self._at_mean.needs
 
     @property
     def names(self) -> tuple[str, ...]:
-        """The parameters that `with_params` needs."""
         return (COEF,) if self.pooled_by is None else (COEF, f"{INTERCEPT}_spread")
 
-    def check(self, states: tuple) -> None:
-        """Raise ValueError if the arguments do not suit these states."""
-        self._at_mean.check(states)
+    def check(self, states: tuple, initial: Any) -> None:
+        self._at_mean.prior_counts(states)
+        super().check(states, initial)
+
+    def check_stationary(self) -> None:
+        raise ValueError(
+            "initial='stationary' needs one transition matrix, but covariates change it at "
+            "every step. Leave initial out to estimate it, or give its probabilities."
+        )
 
     def bind(
         self, states: tuple, table: Table | None, values: Values, priors: bool
     ) -> LogitDynamics:
-        """The component for these states, fixed at `values` if there is no table."""
         at_mean = self._at_mean if priors else Transitions(allowed=self.allowed)
         counts = at_mean.prior_counts(states)
         odds = odds_of(counts > 0)
@@ -176,7 +185,7 @@ class LogitTransitions:
             link = Intercepts(np.zeros(len(terms)) if centre is None else centre, odds)
             about = (link, constraints.real, self.pooled_by, 1.0)
             pooled = pool(INTERCEPT, coef, axes[:2], *about, table, values, odds)
-        return LogitDynamics((coef, *pooled), None, "", design, odds.allowed, centre)
+        return LogitDynamics((coef, *pooled), None, "", len(states), design, odds.allowed, centre)
 
     def describe(self, states: tuple) -> str:
         prior = describe_prior(self._at_mean.prior_counts(states), self.slope_scale)

@@ -19,7 +19,7 @@ def require_one_closed_class(possible: np.ndarray, states: tuple) -> None:
     """Raise ValueError unless the stationary distribution is unique."""
     classes = closed_classes(possible)
     if len(classes) > 1:
-        sets = " and ".join(str([states[k] for k in inside]) for inside in classes)
+        sets = " and ".join(str([*dict.fromkeys(states[k] for k in inside)]) for inside in classes)
         raise ValueError(
             f"There is no unique stationary distribution: the chain never leaves {sets}, so "
             "the long run depends on where it starts."

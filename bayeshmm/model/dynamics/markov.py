@@ -10,9 +10,10 @@ from numpyro.distributions import constraints
 from bayeshmm.data import Table
 from bayeshmm.data.column import show as show_label
 from bayeshmm.kernels.statistics import States
-from bayeshmm.model.component import Component
 from bayeshmm.model.conjugate.dirichlet import Dirichlet
 from bayeshmm.model.dynamics import long_run
+from bayeshmm.model.dynamics.base import Dynamics, DynamicsSpec
+from bayeshmm.model.needs import Needs
 from bayeshmm.model.parameters.labelled import Axes, aligned, own_copy
 from bayeshmm.model.parameters.links import LogOdds
 from bayeshmm.model.parameters.parameter import Parameter, checked
@@ -24,11 +25,10 @@ from bayeshmm.support.pytree import Array, Values, pytree
 
 
 @pytree
-class MarkovDynamics(Component):
+class MarkovDynamics(Dynamics):
     """One transition matrix for all steps, or one for each group."""
 
-    # Whether every row of the matrix is also the initial distribution, as in a mixture.
-    is_independent = False
+    is_plain = True
 
     @property
     def possible(self) -> np.ndarray:
@@ -48,13 +48,13 @@ class MarkovDynamics(Component):
             groups[p.name] = Membership.of(np.where(codes < 0, count, codes), count)
         return {"groups": groups} if groups else None
 
-    def matrix(self, params: Values, inputs: Any) -> Array:
-        """(K, K), or (T, K, K) where entry t is the move into step t."""
+    def transition(self, params: Values, inputs: Any) -> Array:
         return self._per_step(lambda matrix: matrix, params, inputs)
 
-    def stationary(self, params: Values, inputs: Any) -> Array:
-        """The stationary distribution of each step's group, (T, K), or of all, (K,)."""
-        return self._per_step(long_run.stationary, params, inputs)
+    def initial(self, params: Values, inputs: Any, is_stationary: bool) -> Array:
+        if is_stationary and self.pooled:
+            return self._per_step(long_run.stationary, params, inputs)
+        return params["initial"]
 
     def statistics(self, params: Values, inputs: Any, states: States) -> Array:
         return states.moves()
@@ -67,7 +67,7 @@ class MarkovDynamics(Component):
 
 
 @dataclass(frozen=True, eq=False)
-class Transitions:
+class Transitions(DynamicsSpec):
     """A Dirichlet prior on each row of the transition matrix.
 
     Args:
@@ -91,23 +91,19 @@ class Transitions:
             object.__setattr__(self, name, own_copy(getattr(self, name)))
 
     @property
-    def columns(self) -> tuple:
-        """The columns of the data that the transitions read."""
-        return () if self.pooled_by is None else (self.pooled_by,)
-
-    @property
-    def covariates(self) -> tuple:
-        """The columns on which the matrix of a step depends, other than its group."""
-        return ()
+    def needs(self) -> Needs:
+        return Needs(groups=() if self.pooled_by is None else (self.pooled_by,))
 
     @property
     def names(self) -> tuple[str, ...]:
-        """The parameters that `with_params` needs."""
         return ("transition",) if self.pooled_by is None else ("transition", "transition_spread")
 
-    def check(self, states: tuple) -> None:
-        """Raise ValueError if the arguments do not suit these states."""
+    def check(self, states: tuple, initial: Any) -> None:
         self.prior_counts(states)
+        super().check(states, initial)
+
+    def check_stationary(self) -> None:
+        """One matrix, or one for each group, has a stationary distribution."""
 
     def prior_counts(self, states: tuple) -> np.ndarray:
         """The Dirichlet concentration of each move, and 0 for a forbidden one."""
@@ -129,7 +125,6 @@ class Transitions:
     def bind(
         self, states: tuple, table: Table | None, values: Values, priors: bool
     ) -> MarkovDynamics:
-        """The component for these states, fixed at `values` where they give it."""
         axes = move_axes(states)
         counts = (self if priors else Transitions(allowed=self.allowed)).prior_counts(states)
         if "transition" in values:
@@ -150,7 +145,7 @@ class Transitions:
                     f"{p.name} gives probability {p.start[*group, i, j]:g} to the move from "
                     f"{states[i]!r} to {states[j]!r}, which allowed= forbids."
                 )
-        return MarkovDynamics(tuple(parameters), prior, "")
+        return MarkovDynamics(tuple(parameters), prior, "", len(states))
 
     def describe(self, states: tuple) -> str:
         prior = describe(concentration=self.prior_counts(states))

@@ -1,4 +1,4 @@
-"""What a transition matrix implies over many steps, and between steps. All take (N, K, K)."""
+"""What a transition matrix implies over many steps, and between steps. All take (M, K, K)."""
 
 import numpy as np
 from scipy import linalg, special
@@ -32,6 +32,32 @@ def first_passage(matrices: np.ndarray) -> np.ndarray:
     with np.errstate(divide="ignore", over="ignore"):
         columns = solve(matrices, np.ones(matrices.shape[:2]), np.arange(matrices.shape[-1]))
     return np.stack(columns, -1)
+
+
+def lumped(matrices: np.ndarray, stationary: np.ndarray, members: np.ndarray) -> np.ndarray:
+    """Moves between the sets of states in `members`, from within each as in the long run."""
+    return _shares(stationary, members) @ matrices @ members.T
+
+
+def first_passage_between(
+    matrices: np.ndarray, stationary: np.ndarray, members: np.ndarray
+) -> np.ndarray:
+    """`first_passage` between sets of states, as in `lumped`."""
+    columns = []
+    for target in members:
+        # The target's states become one, numbered first, and the others stay apart.
+        sets = np.vstack([target, np.eye(len(target), dtype=bool)[~target]])
+        times = first_passage(lumped(matrices, stationary, sets))[:, sets.argmax(0), 0]
+        columns.append((_shares(stationary, members) * times[:, None]).sum(-1))
+    return np.stack(columns, -1)
+
+
+def _shares(stationary: np.ndarray, members: np.ndarray) -> np.ndarray:
+    """The long-run distribution within each set of states, (M, sets, states)."""
+    weights = np.where(members.sum(1, keepdims=True) > 1, stationary[:, None], 1) * members
+    if not weights.any(-1).all():
+        raise ValueError("A state is left for good, so what follows it depends on its history.")
+    return weights / weights.sum(-1, keepdims=True)
 
 
 def _without(

@@ -8,8 +8,9 @@ from typing import Any
 
 import jax.numpy as jnp
 
+from bayeshmm.kernels.statistics import EachStep
 from bayeshmm.model.conjugate.dirichlet import Beta
-from bayeshmm.model.conjugate.expectations import EachStep, correction, effective
+from bayeshmm.model.conjugate.expectations import correction, effective
 from bayeshmm.model.emissions.channel import Channel
 from bayeshmm.model.emissions.family import Family, Observed
 from bayeshmm.model.emissions.inflated import ZeroInflated

@@ -20,16 +20,16 @@ _NOISE = 1e-4
 
 def dithered(joint: Joint, batch: Batch) -> Batch:
     """The batch for a fit under priors. It is the very same object if no direction is flat."""
-    inputs = list(batch.inputs)
+    inputs = list(batch.observed)
     width = sum(len(channel.columns) for channel in joint.channels)
-    for i, channel in enumerate(joint.channels, start=2):
+    for i, channel in enumerate(joint.channels):
         spreads = [p for p in channel.parameters if p.size and p.name.endswith(("scale", "matrix"))]
         if width > 1 and spreads and channel.family.support is constraints.real:
             is_full = spreads[0].dims[-1:] == (channel.prefix + "other_column",)
             inputs[i] = _dithered(inputs[i], is_full)
-    if all(new is old for new, old in zip(inputs, batch.inputs, strict=True)):
+    if all(new is old for new, old in zip(inputs, batch.observed, strict=True)):
         return batch
-    return replace(batch, inputs=tuple(inputs))
+    return replace(batch, observed=tuple(inputs))
 
 
 def _dithered(observed: Observed, has_correlations: bool) -> Observed:

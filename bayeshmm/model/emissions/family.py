@@ -15,6 +15,7 @@ from bayeshmm.data import Table
 from bayeshmm.kernels.statistics import States
 from bayeshmm.model.conjugate.base import Conjugate
 from bayeshmm.model.emissions.scaling import Scale, scale_of
+from bayeshmm.model.needs import Needs
 from bayeshmm.model.parameters.labelled import LabelledArray, with_labels
 from bayeshmm.model.parameters.parameter import Axes, Parameter, Shared, Slot
 from bayeshmm.model.parameters.priors import Stored, show
@@ -116,6 +117,10 @@ class Family:
     def covariates(self) -> Columns:
         """The columns that the family reads besides its own."""
         return ()
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(self.covariates())
 
     def axes(self, name: str, columns: Columns) -> Axes:
         """The dimensions of a parameter after its states."""

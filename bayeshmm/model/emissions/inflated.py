@@ -159,7 +159,7 @@ class ZeroInflated(Family):
     @property
     def _without_lags(self) -> Family:
         """Lags are refused where they would be used, so that a saved fit with them still opens."""
-        if getattr(self.family, "lags", 0):
+        if self.family.needs.earlier_rows:
             raise ValueError("ZeroInflated takes no lags. Give earlier values a covariate column.")
         return self.family
 

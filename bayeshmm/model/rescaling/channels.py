@@ -40,7 +40,7 @@ def rescaled(
     It is the very same object if all of them suit.
     """
     channels = []
-    each = zip(model.families.values(), joint.channels, batch.inputs[2:], strict=True)
+    each = zip(model.families.values(), joint.channels, batch.observed, strict=True)
     for family, channel, observed in each:
         steps = _steps(occupancy, observed, batch)
         if channel.conjugate is None:

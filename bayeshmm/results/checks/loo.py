@@ -11,13 +11,10 @@ from scipy.special import logsumexp
 from bayeshmm.data import Table
 from bayeshmm.data.column import show
 from bayeshmm.inference.over_draws import Answer
-from bayeshmm.kernels import exact, logspace
-from bayeshmm.kernels.arithmetic import normalise
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.joint import Joint
 from bayeshmm.results import blocks
 from bayeshmm.results.base import Fitted
-from bayeshmm.results.columns import lags_of
 from bayeshmm.support.precision import double
 from bayeshmm.support.pytree import Array, Values
 
@@ -77,7 +74,7 @@ def standard_error(terms: np.ndarray) -> float:
 
 
 def has_lags(fit: Fitted) -> bool:
-    return any(lags_of(channel.family) for channel in fit.joint.channels)
+    return any(channel.family.needs.earlier_rows for channel in fit.joint.channels)
 
 
 def units(fit: Fitted, by: str) -> tuple[np.ndarray, pd.Index]:
@@ -172,14 +169,10 @@ def _by_sequence(table: Table, by_step: np.ndarray) -> np.ndarray:
 
 
 def _steps(joint: Joint, batch: Batch, params: Values, key: Array, extra: None) -> Answer:
-    return Answer(each=exact.filter_states(joint.trellis(params, batch)).log_increments)
+    return Answer(each=joint.hidden(params, batch).log_increments())
 
 
 def _given_rest(joint: Joint, batch: Batch, params: Values, key: Array, extra: None) -> Answer:
     """log p(y_t | all other y, all known states)."""
-    trellis = joint.trellis(params, batch)
-    log_increments, log_filtered, log_predicted = logspace.forward(trellis)
-    around = log_predicted + logspace.backward(trellis, log_increments, log_filtered)[0]
-    masked = replace(joint, channels=()).trellis(params, replace(batch, inputs=batch.inputs[:2]))
-    with_step, without = (normalise(around + t.log_weight)[1] for t in (trellis, masked))
-    return Answer(each=with_step - without)
+    unobserved = replace(joint, channels=()).hidden(params, replace(batch, observed=()))
+    return Answer(each=joint.hidden(params, batch).given_rest(unobserved))

@@ -9,13 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayeshmm.inference.over_draws import Answer, require_possible
-from bayeshmm.kernels import exact
-from bayeshmm.kernels.trellis import Trellis
+from bayeshmm.kernels.hidden import Process
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.joint import Joint
 from bayeshmm.results import blocks
 from bayeshmm.results.base import Fitted, Prepared
-from bayeshmm.results.columns import by_column, lags_of, symbols_of
+from bayeshmm.results.columns import by_column, symbols_of
 from bayeshmm.support.pytree import Array, Values
 
 
@@ -31,7 +30,7 @@ def observed_values(joint: Joint, prepared: Prepared) -> dict[Hashable, np.ndarr
     """Each column by step, with symbols as codes, and NaN where the likelihood has no term."""
     table, batch = prepared
     values = {}
-    for channel, observed in zip(joint.channels, batch.inputs[2:], strict=True):
+    for channel, observed in joint.with_data(batch):
         symbols = symbols_of(channel.family)
         seen = observed["seen"][: table.num_steps].reshape(table.num_steps, -1)
         seen = np.broadcast_to(seen, (table.num_steps, len(channel.columns)))
@@ -65,7 +64,7 @@ def without_lagged_values(joint: Joint, prepared: Prepared) -> Batch:
     blank = {
         column: np.where(np.isnan(observed[name]), table.numbers(column), np.nan)
         for channel in joint.channels
-        if lags_of(channel.family)
+        if channel.family.needs.earlier_rows
         for name, column in zip(channel.columns, channel.find(table), strict=True)
     }
     return joint.read(replace(table, columns=table.columns | blank)) if blank else batch
@@ -81,34 +80,29 @@ def _followed_up(joint: Joint, prepared: Prepared) -> np.ndarray:
     return followed
 
 
-def _ending_states(path: Array, transition: Array, first: Array, followed: Array) -> Array:
+def _ending_states(path: Array, process: Process, followed: Array) -> Array:
     """The states, such as death, at which the record of a sequence stops.
 
     One is entered and never followed up. Hidden paths are uncertain, so for an absorbing state
     it is enough that this mostly holds.
     """
-    states = jnp.arange(transition.shape[-1])
-    now, moved = path[:, None] == states, (followed & ~first)[:, None]
+    states = jnp.arange(process.space.num_states)
+    now, moved = path[:, None] == states, (followed & ~process.first)[:, None]
     before = jnp.roll(now, 1, 0)
     entries, continued = (moved & now & ~before).sum(0), (moved & before).sum(0)
-    exits = jnp.where(states[:, None] == states, 0, transition).sum(-1)
-    absorbing = (exits.reshape(-1, len(states)) == 0).all(0)
+    absorbing = ~process.can_leave()
     return (entries > 0) & jnp.where(absorbing, 2 * continued < entries, continued == 0)
 
 
 def _replicate(joint: Joint, batch: Batch, params: Values, key: Array, extra: tuple) -> Answer:
     (blank, followed), (new_key, inferred_key) = extra, jax.random.split(key)
-    inferred, log_increments = exact.sample_states(inferred_key, joint.trellis(params, batch))
+    inferred, log_increments = joint.hidden(params, batch).sample(inferred_key)
     # Where an ending state set a sequence's length, a new path of that length must end alike.
-    initial, transition = joint.chain(params, batch)
-    ends = _ending_states(inferred, transition, batch.first, followed)
+    process = joint.process(params, batch)
+    ends = _ending_states(inferred, process, followed)
     is_own = inferred[:, None] == jnp.arange(joint.num_states)
     allowed = jnp.where(ends[inferred][:, None], is_own, ~ends) | ~followed[:, None]
-    prior = Trellis.build(initial, transition, jnp.where(allowed, 0, -jnp.inf), batch.first)
     path_key, *keys = jax.random.split(new_key, 1 + len(joint.channels))
-    path, _ = exact.sample_states(path_key, prior)
-    values = [
-        channel.sample(own_key, params, observed, path, joint.num_states)
-        for channel, own_key, observed in zip(joint.channels, keys, blank.inputs[2:], strict=True)
-    ]
+    path, _ = process.given(jnp.where(allowed, 0, -jnp.inf)).sample(path_key)
+    values = joint.emit(keys, params, blank, path)
     return Answer(each=((path, values), inferred.astype(jnp.int16), log_increments.sum()))

@@ -8,7 +8,6 @@ import pandas as pd
 from scipy.special import ndtri
 
 from bayeshmm.inference.over_draws import Answer
-from bayeshmm.kernels import exact
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.joint import Joint
 from bayeshmm.results.base import Fitted
@@ -41,7 +40,7 @@ def residuals(
     fit.require_possible(prepared, answer.each)
     uniform = [
         np.where(observed["seen"], below + random.random(below.shape) * (upto - below), np.nan)
-        for (below, upto), observed in zip(answer.mean, batch.inputs[2:], strict=True)
+        for (below, upto), observed in zip(answer.mean, batch.observed, strict=True)
     ]
     columns = by_column(fit.joint, uniform)
     values = np.clip(np.column_stack(list(columns.values()))[: table.num_steps], 0, 1)
@@ -51,12 +50,10 @@ def residuals(
 
 
 def _bounds(joint: Joint, batch: Batch, params: Values, key: Array, extra: None) -> Answer:
-    trellis = joint.trellis(params, batch)
-    log_increments, filtered = exact.filter_states(trellis)
-    predicted = exact.predict_states(joint.chain(params, batch)[0], trellis, filtered)
+    (log_increments, filtered), predicted = joint.hidden(params, batch).predict()
     weights = jnp.where(batch.known[:, None] >= 0, filtered, predicted)
     bounds = []
-    for channel, observed in zip(joint.channels, batch.inputs[2:], strict=True):
+    for channel, observed in joint.with_data(batch):
         both = channel.over_steps(channel.family.cdf_bounds, params, observed, joint.num_states)
         bounds.append([jnp.einsum("tk,tk...->t...", weights, bound) for bound in both])
     return Answer(bounds, each=log_increments.sum())

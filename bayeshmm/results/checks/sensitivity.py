@@ -66,4 +66,4 @@ def _sensitivity(draws: np.ndarray, log_density: np.ndarray) -> np.ndarray:
 def _densities(joint: Joint, batch: Batch, params: Values, key: Array, extra: None) -> Answer:
     # Groups' values given their population are part of the model, not a prior to be questioned.
     log_prior = joint.log_prior(params) - sum(p.log_prior(params, True) for p in joint.pooled)
-    return Answer(each=(log_prior, joint.log_likelihood(params, batch)))
+    return Answer(each=(log_prior, joint.hidden(params, batch).log_likelihood()))

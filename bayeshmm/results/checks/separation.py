@@ -17,15 +17,15 @@ def largest_errors(fit: Fitted) -> np.ndarray:
     """The standard error above which each packed entry is undetermined; NaN if there is none."""
     joint = fit.joint
     limits = {p.name: np.full(p.shape, np.nan) for p in joint.parameters}
-    for p in joint.transitions.parameters:
+    for p in joint.dynamics.parameters:
         if isinstance(p.space, Standardised):
             table, batch = fit.prepare(None)
-            terms = np.insert(batch.inputs[0]["terms"][: table.num_steps], 0, 1, axis=1)
+            terms = np.insert(batch.dynamics["terms"][: table.num_steps], 0, 1, axis=1)
             limits[p.name][:] = _limits(terms @ p.space.basis.inverse, p.space.basis)
     for i, channel in enumerate(joint.channels):
         for p in channel.parameters:
             if isinstance(p.space, Coefficients) and channel.family.support.is_discrete:
-                observed = fit.prepare(None).batch.inputs[2 + i]
+                observed = fit.prepare(None).batch.observed[i]
                 terms = observed.get("inner", observed)["terms"][observed["seen"]]
                 limits[p.name][:] = _limits(terms, p.space.basis)
     return joint.pack(limits)

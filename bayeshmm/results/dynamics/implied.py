@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpyro.distributions import constraints
 
-from bayeshmm.inference.compiling import compiled
-from bayeshmm.model.dynamics import long_run, passage
+from bayeshmm.model.dynamics import passage
 from bayeshmm.model.parameters.parameter import checked
 from bayeshmm.results.base import Fitted
 from bayeshmm.results.diagnostics import warn
@@ -30,8 +29,6 @@ _NO_RATES = (
     "hops, and does not alternate between states more often than by chance."
 )
 
-_stationary = compiled(long_run.stationary)
-
 
 @double
 def transition_matrix(fit: Fitted, at: Any = None, *, steps: int = 1) -> "xr.DataArray":
@@ -39,17 +36,14 @@ def transition_matrix(fit: Fitted, at: Any = None, *, steps: int = 1) -> "xr.Dat
     steps = require_count("steps", steps, 0)
     matrices = Matrices.of(fit, at)
     values = matrices.flat if steps == 1 else passage.power(matrices.flat, steps)
-    return matrices.labelled(values, "transition")
+    return matrices.labelled(matrices.reported(values), "transition")
 
 
 @double
 def stationary(fit: Fitted, at: Any = None) -> "xr.DataArray":
     """The long-run share of time in each state. ValueError if it depends on the start."""
     matrices = Matrices.of(fit, at)
-    possible = matrices.flat > 0
-    for moves in np.unique(possible[~possible.all((1, 2))], axis=0):
-        long_run.require_one_closed_class(moves, fit.states)
-    return matrices.labelled(np.asarray(_stationary(matrices.flat)), "stationary")
+    return matrices.labelled(fit.joint.dynamics.space.summed(matrices.stationary), "stationary")
 
 
 @double
@@ -60,7 +54,7 @@ def dwell_time(fit: Fitted, at: Any = None) -> "xr.DataArray":
     """
     matrices = Matrices.of(fit, at)
     # The moves are added up, since 1 less the diagonal loses digits in a sticky state.
-    leaving = (matrices.flat * (1 - np.eye(len(fit.states)))).sum(-1)
+    leaving = (matrices.reported(matrices.flat) * (1 - np.eye(len(fit.states)))).sum(-1)
     with np.errstate(divide="ignore", over="ignore"):
         return matrices.labelled(1 / leaving, "dwell_time")
 
@@ -73,7 +67,12 @@ def first_passage_time(fit: Fitted, at: Any = None) -> "xr.DataArray":
     posterior's by quantiles, since their mean may not exist.
     """
     matrices = Matrices.of(fit, at)
-    return matrices.labelled(passage.first_passage(matrices.flat), "first_passage_time")
+    space = fit.joint.dynamics.space
+    if space.reported is None:
+        times = passage.first_passage(matrices.flat)
+    else:
+        times = passage.first_passage_between(matrices.flat, matrices.stationary, space.members)
+    return matrices.labelled(times, "first_passage_time")
 
 
 @double
@@ -85,6 +84,8 @@ def transition_rates(fit: Fitted, interval: float = 1.0, at: Any = None) -> "xr.
     to chains in continuous time; `attrs["valid_share"]` is the share that have one.
     """
     interval = float(checked("interval", interval, (), constraints.positive))
+    if fit.joint.dynamics.space.reported is not None:
+        raise ValueError("These states have more memory than a chain in continuous time has.")
     matrices = Matrices.of(fit, at)
     rates, valid = passage.rates(matrices.flat)
     valid = valid.reshape(matrices.values.shape[:3]).all(2)

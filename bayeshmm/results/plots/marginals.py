@@ -10,7 +10,7 @@ import numpy as np
 from bayeshmm.data import Table, grid
 from bayeshmm.model.emissions.channel import Channel
 from bayeshmm.model.emissions.family import Observed
-from bayeshmm.results.columns import lags_of, symbols_of
+from bayeshmm.results.columns import symbols_of
 from bayeshmm.support.pytree import Array, Values
 from bayeshmm.support.seeds import key_of, seed_key_data
 
@@ -19,7 +19,9 @@ _STEPS = 150  # at which a density that depends on covariates or lags is average
 
 def is_conditional(channel: Channel, table: Table) -> bool:
     """Whether the distribution in a state differs from step to step."""
-    return bool(lags_of(channel.family)) or len(channel.columns_used(table)) > len(channel.columns)
+    return bool(channel.family.needs.earlier_rows) or len(channel.columns_used(table)) > len(
+        channel.columns
+    )
 
 
 def densities(
@@ -34,7 +36,7 @@ def densities(
 
     `probs` is (T, K), the probability of each state at each step, and 0 where nothing was seen.
     """
-    length, found = lags_of(channel.family) + 1, channel.find(table)
+    length, found = channel.family.needs.earlier_rows + 1, channel.find(table)
     probs = probs * (grid.positions(table.lengths) >= length - 1)[:, None]
     count = _STEPS if is_conditional(channel, table) else 1
     # Steps are picked so that every state has its share, and weighted to undo that.

@@ -105,7 +105,7 @@ def draws_of(array: Any, swept: bool = False) -> np.ndarray:
 
 def _sweep(fit: Any, covariate: Any, at: Mapping | None) -> tuple[Any, Any]:
     """The covariate to vary, if any, and its values: its levels, or a grid over its range."""
-    valid = list(getattr(fit.model.transitions, "covariates", ()))
+    valid = list(fit.model.transitions.needs.covariates)
     if covariate is not None and not valid:
         raise ValueError("The transitions have no covariates. See LogitTransitions.")
     style.chosen("covariate", covariate, valid)
@@ -116,8 +116,7 @@ def _sweep(fit: Any, covariate: Any, at: Mapping | None) -> tuple[Any, Any]:
     covariate = open_[0] if covariate is None else covariate
     if covariate in at:
         return covariate, np.ravel(at[covariate])
-    design = fit.joint.transitions.design
-    if levels := design.levels[design.columns.index(covariate)]:
+    if levels := fit.joint.dynamics.levels_of(covariate):
         return covariate, np.array(levels, object)
     if fit.table is None:
         raise ValueError(f"With no data to give its range, pass at={{{covariate!r}: values}}.")

@@ -13,8 +13,6 @@ from jax import lax
 
 from bayeshmm.data import Table, grid, stamps
 from bayeshmm.inference.over_draws import Answer, over_draws, require_possible
-from bayeshmm.kernels import exact
-from bayeshmm.kernels.arithmetic import safe_log
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.emissions.channel import Channel
 from bayeshmm.model.emissions.family import Family, Observed
@@ -171,6 +169,7 @@ def forecast(
     steps = require_count("steps", steps)
     if given is None and fit.table is None:
         raise ValueError("These parameters were not fitted to data, so pass the past as given=.")
+    fit.model.needs.require_no_times("a forecast")
     past, batch = fit.prepare(given)
     families = columns.observed_columns(fit.joint)
     sizes = {"sequences": len(past.names), "steps": steps, "columns": len(families) + 1}
@@ -180,7 +179,7 @@ def forecast(
     packed = blocks.spread_draws(fit, count if is_new else min(count, len(fit.flat)))
 
     origin, future = forecast_origins(fit, past), past.future(steps)
-    history = max(1, *map(columns.lags_of, families.values()))
+    history = max(1, fit.model.needs.earlier_rows)
     begin = np.maximum(origin + 1 - history, past.starts)
     table = horizon(fit, past, begin, future, covariates)
     ahead, rows = fit.joint.read(table), table.steps
@@ -242,21 +241,14 @@ def _mean(y: np.ndarray, family: Family) -> np.ndarray:
 
 
 def _ahead(joint: Joint, batch: Batch, params: Values, key: Array, plan: _Plan) -> Answer:
-    log_increments, filtered = exact.filter_states(joint.trellis(params, batch))
-    # Up to its origin, the horizon takes the filter's word for where each sequence stands.
-    trellis, settled = joint.trellis(params, plan.batch), plan.filtered_at >= 0
-    weight = jnp.where(settled[:, None], safe_log(filtered[plan.filtered_at]), trellis.log_weight)
-    trellis = trellis._replace(log_weight=weight, first=trellis.first | settled)
-    states = exact.filter_states(trellis).filtered
-    channels = list(zip(joint.channels, plan.batch.inputs[2:], strict=True))
+    past = joint.hidden(params, batch)
+    ahead, log_increments = joint.hidden(params, plan.batch).after(past, plan.filtered_at)
+    states, channels = ahead.filter().filtered, joint.with_data(plan.batch)
 
     def draw(repeat: Array) -> tuple[Array, list[Array]]:
         path_key, *keys = jax.random.split(jax.random.fold_in(key, repeat), 1 + len(channels))
-        path, _ = exact.sample_states(path_key, trellis)
-        return path.astype(jnp.int16), [
-            channel.sample(own_key, params, observed, path, joint.num_states)
-            for (channel, observed), own_key in zip(channels, keys, strict=True)
-        ]
+        path, _ = ahead.sample(path_key)
+        return path.astype(jnp.int16), joint.emit(keys, params, plan.batch, path)
 
     symbols = [_symbol_probs(channel, params, observed, states) for channel, observed in channels]
     return Answer((states, symbols), each=(log_increments.sum(), lax.map(draw, plan.repeats)))

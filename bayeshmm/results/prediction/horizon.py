@@ -11,7 +11,7 @@ from bayeshmm.data import Data, Table, as_untimed, column, grid
 from bayeshmm.data.read import is_scalar
 from bayeshmm.model.reading import in_order
 from bayeshmm.results.base import Fitted
-from bayeshmm.results.columns import groups_by_sequence, input_columns, lags_of
+from bayeshmm.results.columns import groups_by_sequence, input_columns
 
 
 def forecast_origins(fit: Fitted, past: Table) -> np.ndarray:
@@ -22,7 +22,7 @@ def forecast_origins(fit: Fitted, past: Table) -> np.ndarray:
     usable = np.ones(past.num_steps, bool)
     position, steps = grid.positions(past.lengths), np.arange(past.num_steps)
     for channel in fit.joint.channels:
-        if lags := lags_of(channel.family):
+        if lags := channel.family.needs.earlier_rows:
             gaps = np.any([np.isnan(past.numbers(c)) for c in channel.find(past)], 0)
             since_gap = steps - np.maximum.accumulate(np.where(gaps, steps, -1))
             usable &= np.minimum(since_gap, position + 1) >= lags
@@ -62,7 +62,7 @@ def horizon(
 def _future_inputs(fit: Fitted, past: Table, steps: int, covariates: Any) -> dict:
     """The covariates and groups of the future steps, sequence by sequence."""
     inputs = [c for c in input_columns(fit.joint) if c != past.sequence_column]
-    groups = fit.model.group_columns
+    groups = fit.model.needs.groups
     coming = {c: groups_by_sequence(past, c).repeat(steps) for c in inputs if c in groups}
     needed = [c for c in inputs if c not in coming]
     if covariates is None:

@@ -34,6 +34,7 @@ def simulate(fit: Fitted, steps: Any, covariates: Any = None, *, seed: int = 0) 
     Returns:
         The model's columns ("y" for unnamed data), "state", and "sequence" if there are several.
     """
+    fit.model.needs.require_no_times("a simulation")
     several = np.ndim(steps) > 0
     lengths = [require_count("steps", n) for n in (steps if several else [steps])]
     if not 0 < sum(lengths) <= MAX_STEPS:
@@ -80,9 +81,11 @@ def _inputs(fit: Fitted, covariates: Any, sequence: np.ndarray) -> pd.DataFrame:
             raise ValueError(f"covariates needs {len(frame)} rows, got {given.num_steps}.")
         # A column of dates has become the time, and goes back in its place.
         frame = pd.DataFrame({c: given.columns.get(c, given.step_times) for c in rows.columns})
-        if given.sequence_column in fit.model.group_columns:
+        if given.sequence_column in fit.model.needs.groups:
             frame[given.sequence_column] = pd.Index(given.names).repeat(given.lengths)
-    if missing := [column for column in fit.model.transitions.covariates if column not in frame]:
+    if missing := [
+        column for column in fit.model.transitions.needs.covariates if column not in frame
+    ]:
         raise ValueError(f"The transitions depend on {missing}: pass their values in covariates=.")
     for p in (p for p in fit.joint.pooled if p.by not in frame):
         names = (f"new {i}" for i in range(sequence[-1] + 1 + len(p.groups)))

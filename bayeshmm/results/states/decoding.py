@@ -7,11 +7,8 @@ import numpy as np
 import pandas as pd
 
 from bayeshmm.data import Table
-from bayeshmm.inference.over_draws import Answer, Query, by_windows, require_possible, step_scores
-from bayeshmm.inference.passes.windows import path_seams, seams
-from bayeshmm.kernels import exact
-from bayeshmm.kernels.arithmetic import largest, sum_states
-from bayeshmm.kernels.dense import lanes, paths
+from bayeshmm.inference.over_draws import Answer, Query, require_possible, step_scores
+from bayeshmm.inference.passes import queries
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.joint import Joint
 from bayeshmm.results.base import Fitted, Prepared
@@ -37,26 +34,26 @@ def score(fit: Fitted, data: Any = None, given: Any = None, pointwise: bool = Fa
     if new_groups.has_several(fit.joint, prepared):
         return new_groups.score_apart(fit, prepared)
     if given is None:
-        answer = by_windows(_total, fit.joint, batch, fit.flat, seed=0)
+        answer = queries.by_windows(queries.log_likelihood, fit.joint, batch, fit.flat, seed=0)
     return float(answer.log_mean)
 
 
 @double
 def filter_states(fit: Fitted, data: Any = None, given: Any = None) -> pd.DataFrame:
     """P(state at t | data up to t), a row for each input row and a column for each state."""
-    return _probabilities(fit, _filtered, data, given)
+    return _probabilities(fit, queries.filtered, data, given)
 
 
 @double
 def predict(fit: Fitted, data: Any = None, given: Any = None) -> pd.DataFrame:
     """P(state at t | data before t): each row's state as seen from one step earlier."""
-    return _probabilities(fit, _predicted, data, given)
+    return _probabilities(fit, queries.predicted, data, given)
 
 
 @double
 def smooth(fit: Fitted, data: Any = None) -> pd.DataFrame:
     """P(state at t | all data of its sequence)."""
-    return _probabilities(fit, _smoothed, data, None)
+    return _probabilities(fit, queries.smoothed, data, None)
 
 
 @double
@@ -69,7 +66,7 @@ def decode(fit: Fitted, data: Any = None) -> pd.Series:
 def best_path(fit: Fitted, prepared: Prepared) -> np.ndarray:
     """The position of each step's state on the most probable path."""
     table, batch = prepared
-    path, unreached = by_windows(_viterbi, fit.joint, batch, fit.centre[None]).mean
+    path, unreached = queries.by_windows(queries.viterbi, fit.joint, batch, fit.centre[None]).mean
     if unreached:
         require_possible(fit.joint, batch, table, fit.centre)
     return _own(path[: table.num_steps])
@@ -88,7 +85,7 @@ def state_index(fit: Fitted) -> pd.Index:
 
 def _probabilities(fit: Fitted, query: Query, data: Any, given: Any) -> pd.DataFrame:
     prepared = table, batch = fit.prepare(data, given, padded=False)
-    answer = by_windows(query, fit.joint, batch, fit.flat, seed=0)
+    answer = queries.by_windows(query, fit.joint, batch, fit.flat, seed=0)
     fit.require_possible(prepared, answer.each)
     return table.to_frame(_own(answer.mean[: table.num_steps]), state_index(fit))
 
@@ -107,45 +104,5 @@ def _is_past(table: Table, size: int) -> np.ndarray:
 
 
 def _total_after(joint: Joint, batch: Batch, params: Values, key: Array, past: Array) -> Answer:
-    terms = exact.filter_states(joint.trellis(params, batch)).log_increments
+    terms = joint.hidden(params, batch).log_increments()
     return Answer(log_mean=jnp.where(past, 0, terms).sum(), each=jnp.where(past, terms, 0).sum())
-
-
-def _total(joint: Joint, batch: Batch, params: Values, key: Array, edges: Array) -> Answer:
-    answer = _filtered(joint, batch, params, key, edges)
-    return Answer(log_mean=answer.each, seams=answer.seams)
-
-
-def _filtered(joint: Joint, batch: Batch, params: Values, key: Array, edges: Array) -> Answer:
-    trellis = joint.trellis(params, batch)
-    log_increments, filtered = exact.filter_states(trellis)
-    return _answer(batch, filtered, log_increments, seams(trellis, edges, filtered))
-
-
-def _predicted(joint: Joint, batch: Batch, params: Values, key: Array, edges: Array) -> Answer:
-    trellis = joint.trellis(params, batch)
-    log_increments, filtered = exact.filter_states(trellis)
-    predicted = exact.predict_states(joint.chain(params, batch)[0], trellis, filtered)
-    return _answer(batch, predicted, log_increments, seams(trellis, edges, filtered))
-
-
-def _smoothed(joint: Joint, batch: Batch, params: Values, key: Array, edges: Array) -> Answer:
-    trellis = joint.trellis(params, batch)
-    log_increments, filtered, smoothed, _ = exact.smooth_states(trellis)
-    ends = seams(trellis, edges, filtered, smoothed)
-    # Dividing by the sum undoes rounding, so that a certain state has exactly 1.
-    return _answer(batch, (smoothed.T / sum_states(smoothed)).T, log_increments, ends)
-
-
-def _answer(batch: Batch, probs: Array, log_increments: Array, ends: Array) -> Answer:
-    # Rounding can leave a certain state a hair above 1.
-    probs = lanes.deinterleave(lanes.stored(jnp.minimum(probs, 1), batch.first), batch.first)
-    return Answer(probs, each=jnp.where(batch.real, log_increments, 0).sum(), seams=ends)
-
-
-def _viterbi(joint: Joint, batch: Batch, params: Values, key: Array, edges: Array) -> Answer:
-    trellis = joint.trellis(params, batch)
-    path, scores = paths.viterbi(trellis)
-    unreached = ~(largest(scores) > -jnp.inf).all()
-    in_order = lanes.deinterleave(path, batch.first).astype(int)
-    return Answer((in_order, unreached), seams=path_seams(trellis, edges, path, scores))

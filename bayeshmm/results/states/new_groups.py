@@ -10,7 +10,6 @@ from scipy.special import logsumexp
 
 from bayeshmm.data import grid
 from bayeshmm.inference.over_draws import EFFECTS, Answer, over_draws
-from bayeshmm.kernels import exact
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.joint import Joint
 from bayeshmm.results import blocks
@@ -58,5 +57,5 @@ def _clusters(joint: Joint, prepared: Prepared) -> np.ndarray:
 
 
 def _by_cluster(joint: Joint, batch: Batch, params: Values, key: Array, clusters: Array) -> Answer:
-    terms = exact.filter_states(joint.trellis(params, batch)).log_increments
+    terms = joint.hidden(params, batch).log_increments()
     return Answer(log_mean=jax.ops.segment_sum(terms, clusters, len(terms)))

@@ -9,8 +9,6 @@ import pandas as pd
 
 from bayeshmm.data import Table, grid
 from bayeshmm.inference.over_draws import Answer, require_possible
-from bayeshmm.kernels import exact, logspace
-from bayeshmm.kernels.arithmetic import finite_or_zero, safe_log, sum_states
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.joint import Joint
 from bayeshmm.results import blocks
@@ -110,16 +108,10 @@ def _stays(fit: Fitted, table: Table, paths: np.ndarray) -> pd.DataFrame:
 
 
 def _path(joint: Joint, batch: Batch, params: Values, key: Array, extra: None) -> Answer:
-    path, log_increments = exact.sample_states(key, joint.trellis(params, batch))
+    path, log_increments = joint.hidden(params, batch).sample(key)
     return Answer(each=(path.astype(jnp.int16), log_increments.sum()))
 
 
 def _switches(joint: Joint, batch: Batch, params: Values, key: Array, extra: None) -> Answer:
-    trellis = joint.trellis(params, batch)
-    log_increments, log_filtered, log_predicted = logspace.forward(trellis)
-    log_beta, _ = logspace.backward(trellis, log_increments, log_filtered)
-    # Given the state now, later data say nothing more about the state before it.
-    log_stay = safe_log(jnp.diagonal(trellis.transition, axis1=-2, axis2=-1))
-    stayed = jnp.roll(log_filtered, 1, axis=0) + log_stay - finite_or_zero(log_predicted)
-    switched = sum_states(jnp.exp(log_filtered + log_beta) * -jnp.expm1(stayed))
-    return Answer(jnp.where(trellis.first, 0, switched), each=log_increments.sum())
+    switched, log_increments = joint.hidden(params, batch).switches()
+    return Answer(switched, each=log_increments.sum())

@@ -15,8 +15,7 @@ from bayeshmm.data import Table
 from bayeshmm.data.column import show, show_all
 from bayeshmm.inference.outline import Outline
 from bayeshmm.inference.over_draws import EFFECTS, Answer, over_draws
-from bayeshmm.kernels import logspace
-from bayeshmm.kernels.arithmetic import normalise, safe_log
+from bayeshmm.kernels.plain.forward import Forward
 from bayeshmm.model.batch import Batch, map_rows
 from bayeshmm.model.joint import Joint
 from bayeshmm.results import columns
@@ -45,23 +44,18 @@ class Stream:
         families = columns.observed_columns(joint)
         self.columns = (*families, *columns.input_columns(joint))
         self.num_steps, self.log_likelihood = 0, 0.0
-        self._fit, self._components, self._groups = (
-            fit,
-            joint.components,
-            set(fit.model.group_columns),
-        )
-        # Transitions do not read the covariates of a first row, so the new row must not be one.
-        self._history = max(
-            bool(fit.model.transitions.columns), *map(columns.lags_of, families.values())
-        )
+        needs = fit.model.needs
+        needs.require_no_times("a stream")
+        self._fit, self._groups, self._history = fit, set(needs.groups), needs.earlier_rows
         self._rows: tuple[tuple, ...] = ()
         self._probs: np.ndarray | None = None
-        # For each draw, the log filtered probabilities and then the log-likelihood so far.
+        # For each draw, the log filtered probabilities of the inner states, and then the
+        # log-likelihood so far.
         packed = fit.flat.repeat(EFFECTS if joint.pooled and len(fit.flat) == 1 else 1, 0)
-        carried = np.zeros((len(packed), joint.num_states + 1))
+        carried = np.zeros((len(packed), joint.dynamics.space.size + 1))
         if given is not None:
             carried[:, :-1] = self._continue(given, packed)
-            self._probs = np.exp(carried[:, :-1]).mean(0)
+            self._probs = joint.dynamics.space.summed(np.exp(carried[:, :-1]).mean(0))
         # All that stays the same goes to the device once, as two arrays.
         self._fixed = jax.device_put((_joined(jax.tree.leaves(joint)), packed))
         self._carried = jax.device_put(carried)
@@ -83,14 +77,15 @@ class Stream:
         new = self._in_its_group(new) if self._groups and self._rows else new
         rows = (*self._rows[max(len(self._rows) - self._history, 0) :], new)
         latest = LatestRows.of(self.columns, rows, known_state, self.num_steps)
-        inputs = [component.read(latest) for component in self._components]
+        joint = self._fit.joint
+        inputs = [joint.dynamics.read(latest), [channel.read(latest) for channel in joint.channels]]
         if self._history:
             inputs = map_rows(lambda x: x[-1:], inputs)
         known = latest.known_codes(self._fit.states)
-        inputs[1] = np.array([self._probs is None])
+        inputs.append(np.array([self._probs is None]))
         leaves, structure = jax.tree.flatten(inputs)
         if (layout := (structure, *_shapes(leaves))) != self._row_layout:
-            self._row_layout, self._step = layout, _compiled(_layout((self._fit.joint, inputs)))
+            self._row_layout, self._step = layout, _compiled(_layout((joint, inputs)))
         row = _joined([*leaves, -1 if known is None else known[-1]])
         carried, result = self._step(*self._fixed, self._carried, row)
         result = np.array(result)
@@ -200,7 +195,7 @@ def stream(fit: Fitted, given: Any = None) -> Stream:
 
 
 def _last_filtered(joint: Joint, batch: Batch, params: Values, key: Array, last: Array) -> Answer:
-    log_increments, log_filtered, _ = logspace.forward(joint.trellis(params, batch))
+    log_increments, log_filtered, _ = joint.hidden(params, batch).inner_forward()
     return Answer(each=(log_increments.sum(), log_filtered[last]))
 
 
@@ -236,25 +231,22 @@ def _compiled(layout: tuple) -> Callable[..., tuple[Array, Array]]:
     """One step of the filter at every draw, in logs so that no state is ever lost."""
 
     def step(constants: Array, packed: Array, carried: Array, row: Array) -> tuple[Array, Array]:
-        joint, inputs = _rebuilt(layout, jnp.concatenate([constants, row]))
+        joint, (dynamics, observed, first) = _rebuilt(layout, jnp.concatenate([constants, row]))
         known = row[-1:].astype(jnp.int16)
-        batch = Batch(tuple(inputs), inputs[1], jnp.ones(1, bool), known, -jnp.inf)
+        batch = Batch(dynamics, tuple(observed), first, jnp.ones(1, bool), known, -jnp.inf)
 
-        def advance(packed: Array, before: Array, draw: Array) -> Array:
+        def advance(packed: Array, before: Array, draw: Array) -> Forward:
             # The key is the one that a batch query has, so a new group gets the same effects.
             key = key_of(jnp.asarray(seed_key_data(0)), draw)
-            trellis = joint.trellis(joint.with_new_groups(key, joint.unpack(packed), batch), batch)
-            log_transition = safe_log(trellis.transition).reshape(len(before), -1)
-            moved = normalise(before[:, None] + log_transition, axis=0)[1]
-            return jnp.where(batch.first[0], 0, moved) + trellis.log_weight[0]
+            params = joint.with_new_groups(key, joint.unpack(packed), batch)
+            return joint.hidden(params, batch).inner_step(before)
 
-        log_alpha = jax.vmap(advance)(
-            packed, carried[:, :-1], jnp.arange(len(packed), dtype=jnp.int32)
-        )
-        filtered, increments = normalise(log_alpha)
+        draws = jnp.arange(len(packed), dtype=jnp.int32)
+        increments, log_filtered, _ = jax.vmap(advance)(packed, carried[:, :-1], draws)
         totals = carried[:, -1] + increments
         score = logsumexp(totals) - math.log(len(totals))
-        result = jnp.concatenate([filtered.mean(0), jnp.stack([score, increments.min()])])
-        return jnp.column_stack([log_alpha - increments[:, None], totals]), result
+        probs = joint.dynamics.space.summed(jnp.exp(log_filtered).mean(0))
+        result = jnp.concatenate([probs, jnp.stack([score, increments.min()])])
+        return jnp.column_stack([log_filtered, totals]), result
 
     return jax.jit(step)

@@ -154,9 +154,7 @@ def _with_priors(joint: Joint, saved: dict[str, Any]) -> Joint:
         )
         for component in joint.components
     ]
-    return replace(
-        joint, transitions=components[0], initial=components[1], channels=tuple(components[2:])
-    )
+    return joint.with_components(components)
 
 
 def _own_group(description: dict[str, Any], arrays: dict[str, np.ndarray]) -> "xr.Dataset":

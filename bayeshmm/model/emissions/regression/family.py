@@ -19,6 +19,7 @@ from bayeshmm.model.emissions.family import Columns, Family, Observed
 from bayeshmm.model.emissions.multivariate import completed, conditional_spread, with_patterns
 from bayeshmm.model.emissions.regression.priors import Sizes, in_basis, residuals
 from bayeshmm.model.emissions.regression.responses import RESPONSES, VECTOR, Response
+from bayeshmm.model.needs import Needs
 from bayeshmm.model.parameters.parameter import Axes, Parameter, Slot
 from bayeshmm.model.parameters.spaces import Real
 from bayeshmm.model.terms.basis import Basis, Coefficients
@@ -128,6 +129,10 @@ class Regression(Family):
 
     def covariates(self) -> Columns:
         return self.predictors
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(self.predictors, earlier_rows=self.lags)
 
     def axes(self, name: str, columns: Columns) -> Axes:
         if name == "coef":

@@ -1,0 +1,40 @@
+"""What a model reads of the data besides the observation at each step."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Needs:
+    """Every component declares these. Queries that make up rows supply them, or refuse.
+
+    Attributes:
+        covariates: Columns with a value at each step.
+        groups: Columns with a label for each sequence.
+        earlier_rows: How many rows before a step it looks at.
+        elapsed_time: Whether it reads the time between steps.
+    """
+
+    covariates: tuple = ()
+    groups: tuple = ()
+    earlier_rows: int = 0
+    elapsed_time: bool = False
+
+    @property
+    def columns(self) -> tuple:
+        return (*self.covariates, *self.groups)
+
+    def __or__(self, other: "Needs") -> "Needs":
+        return Needs(
+            tuple(dict.fromkeys((*self.covariates, *other.covariates))),
+            tuple(dict.fromkeys((*self.groups, *other.groups))),
+            max(self.earlier_rows, other.earlier_rows),
+            self.elapsed_time or other.elapsed_time,
+        )
+
+    def require_no_times(self, query: str) -> None:
+        """Raise ValueError if the model needs the times of rows, which `query` does not have."""
+        if self.elapsed_time:
+            raise ValueError(
+                f"The model depends on the time between rows, and {query} has no times for its "
+                "rows. Put them in data with missing observations, and use filter or predict."
+            )
