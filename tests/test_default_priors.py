@@ -72,6 +72,16 @@ def test_other_families_keep_a_tight_spread(name):
         assert_allclose(np.sort(method(data).params[parameter]), sample_spreads(noise), rtol=0.05)
 
 
+@slow
+def test_two_tight_beta_states_side_by_side_stay_apart():
+    states = np.tile(np.repeat([2, 0, 2, 1], [60, 10, 60, 10]), 5)
+    mean, size = np.array([0.4, 0.4004, 0.7])[states], np.array([4e7, 4e7, 30])[states]
+    y = np.random.default_rng(0).beta(mean * size, (1 - mean) * size)
+    model = bh.HMM(3, bh.Beta())
+    for method in (model.fit_ml, model.fit_map):
+        assert (method(y).decode() == states).mean() > 0.99
+
+
 def test_a_fast_exponential_state_keeps_its_rate():
     y = np.random.default_rng(0).exponential(np.where(IS_TIGHT, 1e-4, 1))
     rates = np.sort(bh.HMM(2, bh.Exponential()).fit_map(y).params["rate"])

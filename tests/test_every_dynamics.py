@@ -347,7 +347,7 @@ def long_series():
 
 
 def restless_likelihood(stays):
-    """Of the long series from state 0, by a forward pass over (age, state), for each of (..., 2, 2)."""
+    """Of the long series, by a forward pass over (age, state), for chances (..., 2, 2)."""
     alpha, total = np.zeros(stays.shape), 0
     alpha[..., 0, :] = INITIAL
     for y in long_series()["y"]:

@@ -13,6 +13,7 @@ from validation.problems import Problem, problems
 
 RESULTS = report.PAGE.parent.parent / "build" / "defaults.csv"
 _RECOVERED, _SLACK = 0.9, 0.05
+_FEWEST = 6  # steps; whether a state of fewer is found is luck
 
 
 def assess(problem: Problem) -> dict:
@@ -50,7 +51,8 @@ def _matched(problem: Problem, fit: bh.Fit) -> tuple[np.ndarray, float]:
     shares = truly.T @ np.eye(size)[fit.decode()] / np.maximum(truly.sum(0), 1)[:, None]
     true_states, order = linear_sum_assignment(shares, maximize=True)
     is_whole = len(shares) == size and truly.any(0).all()
-    return order, shares[true_states, order].mean() if is_whole else np.nan
+    recall = shares[true_states, order][truly.sum(0)[true_states] >= _FEWEST]
+    return order, recall.mean() if is_whole else np.nan
 
 
 def _spread_error(problem: Problem, fit: bh.Fit, order: np.ndarray) -> float:

@@ -31,6 +31,7 @@ SAMPLERS = ("auto", "nuts", "gibbs")
 _GIBBS_WARMUP = 100
 _WARMUP_AUTOCORRELATIONS = 20  # Gibbs warms up for at least this many autocorrelation times
 _TARGETS = (0.8, 0.95, 0.99)  # acceptance rates for NUTS, each tried if the last diverged
+_LONG_TRAJECTORY = 100  # leapfrog steps
 # One leapfrog step costs about this many Gibbs sweeps.
 _LEAPFROG = 1.5
 # Work is states times steps. Sampling longer stops at this much, some 10 s of one core.
@@ -190,6 +191,9 @@ class Sampling:
                 chains, rows = nuts.tune(self.workers, chains, 100, targets.pop(0))
             steps = nuts.stat(rows, "n_steps").mean() if rows.size else 10
             most = min(self._affordable(_LEAPFROG * steps), 4)
+            if steps > _LONG_TRAJECTORY:
+                # Such a posterior has a funnel. More work would take minutes, and not mend it.
+                most, targets = 1, []
             chains, run = self._sample(nuts, chains, 1, most, stop_at_divergence=bool(targets))
             diverged = bool(run.stats["diverging"].any())
             if not diverged or not targets:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
@@ -14,6 +15,7 @@ from bayeshmm.data.column import show_all
 from bayeshmm.model.parameters.labelled import Axes, LabelledArray, aligned, with_labels
 from bayeshmm.model.parameters.priors import Restricted, Stored, show
 from bayeshmm.model.parameters.spaces import Bounded, Space, space_of
+from bayeshmm.model.parameters.spanning import Spanning
 from bayeshmm.model.parameters.supports import (
     Support,
     base_of,
@@ -129,7 +131,13 @@ class Parameter:
     def log_prior(self, params: Values, sampling: Array) -> Array:
         """The log density of the parameter's own prior; see `Component.log_prior`."""
         prior = self.distribution(params)
-        return 0.0 if prior is None else prior.log_prob(params[self.name])
+        if prior is None or self.prior is None:
+            return 0.0
+        log_density = prior.log_prob(params[self.name])
+        if self.prior.kind is Spanning:
+            # MAP is its mode over log x, where it is flat. Over x it would reward small sizes.
+            log_density += (1 - sampling) * jnp.log(params[self.name]).sum()
+        return log_density
 
     def declare(self, params: Values) -> Array:
         """The value as a site of the NumPyro model."""
@@ -161,6 +169,20 @@ class Parameter:
         if self.space is None:
             return f"{self.name} = {show(self.start)}"
         return None if self.prior is None else f"{self.name} ~ {self.prior}"
+
+
+@pytree
+class Proportional(Parameter):
+    """A positive parameter whose coordinate is the log of its ratio to the earlier one `to`."""
+
+    to: str = static(default="")
+
+    def constrain(self, point: Array, params: Values) -> tuple[Array, Array]:
+        value = params[self.to] * jnp.exp(point.reshape(self.shape))
+        return value, jnp.log(value).sum()
+
+    def unconstrain(self, params: Values) -> Array:
+        return jnp.log(params[self.name] / params[self.to]).ravel()
 
 
 @dataclass(frozen=True, eq=False)
