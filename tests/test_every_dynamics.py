@@ -27,7 +27,7 @@ from bayeshmm.model.dynamics.base import Dynamics, DynamicsSpec
 from bayeshmm.model.dynamics.markov import move_axes
 from bayeshmm.model.needs import Needs
 from bayeshmm.model.parameters.parameter import Parameter, checked
-from bayeshmm.model.parameters.spaces import Simplex
+from bayeshmm.model.parameters.transforms import Simplex
 from bayeshmm.support.precision import double
 from bayeshmm.support.pytree import pytree
 

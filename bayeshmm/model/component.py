@@ -133,5 +133,5 @@ class Component(ABC):
     def _covered(self) -> list[str]:
         """The parameters under the conjugate prior."""
         own = {name for p in self.pooled for name in (p.name, p.spread)}
-        free = [p.name for p in self.parameters if p.space is not None and p.name not in own]
+        free = [p.name for p in self.parameters if p.transform is not None and p.name not in own]
         return free if self.conjugate is not None else []

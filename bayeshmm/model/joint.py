@@ -151,7 +151,7 @@ class Joint:
         """`params` with fixed values, and those that follow from others, put right."""
         params = dict(params)
         for parameter in self.parameters:
-            if parameter.space is None:
+            if parameter.transform is None:
                 params[parameter.name] = parameter.constrain(None, params)[0]
         return params
 

@@ -58,7 +58,7 @@ class Estimate(Fit):
     @property
     def priors(self) -> list[str]:
         if self.method == "ml":
-            return [p.describe() or "" for p in self.joint.parameters if p.space is None]
+            return [p.describe() or "" for p in self.joint.parameters if p.transform is None]
         return [
             line
             for component in self.joint.for_estimator(self.method).components

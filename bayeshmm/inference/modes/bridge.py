@@ -14,7 +14,7 @@ from bayeshmm.inference.optimise import ascent
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.conjugate.base import TINY
 from bayeshmm.model.joint import Joint
-from bayeshmm.model.parameters.spaces import Circular
+from bayeshmm.model.parameters.transforms import Circular
 from bayeshmm.support.workers import Tick
 
 MOST = 1000  # the draws, and as many proposals, at which the density is worked out
@@ -91,6 +91,6 @@ def _log_windows(joint: Joint, packed: np.ndarray) -> np.ndarray:
     """What the sampler's density adds to keep angles within a turn. A single turn needs none."""
     params, total = joint.unpack(packed), np.zeros(len(packed))
     for p in joint.parameters:
-        if isinstance(space := p.space, Circular):
-            total += jax.vmap(lambda x, s=space: s.constrain(x, x.shape)[1])(params[p.name])
+        if isinstance(transform := p.transform, Circular):
+            total += jax.vmap(lambda x, s=transform: s.constrain(x, x.shape)[1])(params[p.name])
     return total

@@ -8,7 +8,7 @@ from bayeshmm.inference.passes.e_step import Method, Totals, stepper
 from bayeshmm.kernels.hidden import Hidden
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.joint import Joint
-from bayeshmm.model.parameters.spaces import Bounded, Real, Simplex
+from bayeshmm.model.parameters.transforms import Bounded, Real, Simplex
 from bayeshmm.support.pytree import Array, Values
 from bayeshmm.support.workers import Tick
 
@@ -23,7 +23,7 @@ _DORMANT = 1e-100
 def _weigh(joint: Joint, batch: Batch, packed: Array) -> tuple[Values, Hidden]:
     params = joint.unpack(packed)
     for parameter in joint.parameters:
-        if isinstance(parameter.space, Simplex):
+        if isinstance(parameter.transform, Simplex):
             params[parameter.name] /= params[parameter.name].sum(-1, keepdims=True)
     params = joint.complete(params)
     return params, joint.hidden(params, batch)
@@ -113,9 +113,9 @@ def _geometry(joint: Joint) -> tuple[np.ndarray, np.ndarray]:
     """For each packed entry, a size in the data's units, and whether it may be negative."""
     units, signed = {}, {}
     for p in joint.parameters:
-        unit = p.space.unit if isinstance(p.space, Real) else abs(p.start).max() or 1.0
+        unit = p.transform.unit if isinstance(p.transform, Real) else abs(p.start).max() or 1.0
         units[p.name] = np.broadcast_to(unit, p.shape) / p.varies().astype(float).clip(1e-100)
-        signed[p.name] = np.full(p.shape, not isinstance(p.space, Simplex | Bounded))
+        signed[p.name] = np.full(p.shape, not isinstance(p.transform, Simplex | Bounded))
     return joint.pack(units), joint.pack(signed)
 
 

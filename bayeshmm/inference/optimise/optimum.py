@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayeshmm.model.joint import Joint
-from bayeshmm.model.parameters.spaces import Simplex
+from bayeshmm.model.parameters.transforms import Simplex
 
 
 class Optimum(NamedTuple):
@@ -30,4 +30,6 @@ def best_first(ends: list[Optimum]) -> list[Optimum]:
 
 def probabilities(joint: Joint) -> np.ndarray:
     """Which packed entries are free cells of probability vectors."""
-    return joint.pack({p.name: p.varies() & isinstance(p.space, Simplex) for p in joint.parameters})
+    return joint.pack(
+        {p.name: p.varies() & isinstance(p.transform, Simplex) for p in joint.parameters}
+    )

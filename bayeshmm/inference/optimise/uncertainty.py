@@ -5,7 +5,7 @@ import numpy as np
 from bayeshmm.inference.optimise import ascent
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.joint import Joint
-from bayeshmm.model.parameters.spaces import Bounded, Simplex
+from bayeshmm.model.parameters.transforms import Bounded, Simplex
 from bayeshmm.support import limits
 
 # Curvature below this, in unit-free coordinates, is the noise of the differences.
@@ -45,12 +45,12 @@ def _room(joint: Joint, packed: np.ndarray) -> np.ndarray:
     params, room = joint.unpack(packed), {}
     for p in joint.parameters:
         value, room[p.name] = params[p.name], np.full(p.shape, np.inf)
-        if isinstance(p.space, Simplex) or p.name == "initial":
+        if isinstance(p.transform, Simplex) or p.name == "initial":
             room[p.name] = np.minimum(value, 1 - value)
-        elif isinstance(p.space, Bounded) and p.space.low is not None:
-            if p.space.high is None:
-                room[p.name] = np.where(value - p.space.low < 1e-10 * abs(p.start), 0, np.inf)
+        elif isinstance(p.transform, Bounded) and p.transform.low is not None:
+            if p.transform.high is None:
+                room[p.name] = np.where(value - p.transform.low < 1e-10 * abs(p.start), 0, np.inf)
             else:
-                share = (value - p.space.low) / (p.space.high - p.space.low)
+                share = (value - p.transform.low) / (p.transform.high - p.transform.low)
                 room[p.name] = np.minimum(share, 1 - share)
     return joint.pack(room)

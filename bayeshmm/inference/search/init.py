@@ -11,7 +11,7 @@ from bayeshmm.inference.labels.symmetry import Symmetry, state_axes
 from bayeshmm.inference.optimise.problem import Problem, decode
 from bayeshmm.model.joint import Joint
 from bayeshmm.model.parameters.parameter import Parameter, checked
-from bayeshmm.model.parameters.spaces import Simplex
+from bayeshmm.model.parameters.transforms import Simplex
 from bayeshmm.support.pytree import Values
 
 
@@ -109,9 +109,14 @@ def _checked(joint: Joint, given: Mapping[str, Any]) -> Values:
                 "another model's fit, pass the fit itself."
             )
         parameter = parameters[name]
-        if parameter.space is None:
+        if parameter.transform is None:
             continue
-        values[name] = checked(f"init's {name}", value, parameter.axes, parameter.space.constraint)
-        if isinstance(parameter.space, Simplex) and values[name][~parameter.space.mask].any():
+        values[name] = checked(
+            f"init's {name}", value, parameter.axes, parameter.transform.constraint
+        )
+        if (
+            isinstance(parameter.transform, Simplex)
+            and values[name][~parameter.transform.mask].any()
+        ):
             raise ValueError(f"init's {name} gives weight to a move that allowed= forbids.")
     return values

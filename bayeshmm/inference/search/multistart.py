@@ -16,7 +16,7 @@ from bayeshmm.inference.search.moves import Move, best_moves, plain_scores
 from bayeshmm.inference.search.rounding import Rounding
 from bayeshmm.inference.search.starts import Guesser
 from bayeshmm.model.joint import Joint
-from bayeshmm.model.parameters.spaces import Simplex
+from bayeshmm.model.parameters.transforms import Simplex
 from bayeshmm.support.pytree import Values
 from bayeshmm.support.workers import Tick, Workers, no_tick
 
@@ -227,8 +227,8 @@ def _swaps(joint: Joint, symmetry: Symmetry, end: Optimum) -> list[Optimum]:
         order[[i, j]] = j, i
         swapped = joint.unpack(in_order(joint, end.packed, order))
         for p in joint.parameters:
-            if isinstance(p.space, Simplex):
+            if isinstance(p.transform, Simplex):
                 # The mask may not fit the new labels, and EM cannot leave a zero.
-                swapped[p.name] = (swapped[p.name] + 0.01 * p.start) * p.space.mask
+                swapped[p.name] = (swapped[p.name] + 0.01 * p.start) * p.transform.mask
         starts.append(begin_at(joint.pack(swapped)))
     return starts

@@ -19,12 +19,12 @@ from bayeshmm.model.dynamics.logit_coefficients import (
     Standardised,
     describe_prior,
 )
-from bayeshmm.model.dynamics.markov import MarkovDynamics, Transitions, move_axes, odds_of
+from bayeshmm.model.dynamics.markov import MarkovDynamics, Transitions, move_axes
 from bayeshmm.model.needs import Needs
 from bayeshmm.model.parameters.labelled import aligned
-from bayeshmm.model.parameters.links import LogOdds
 from bayeshmm.model.parameters.parameter import Axes, checked, shape_of
 from bayeshmm.model.parameters.priors import show
+from bayeshmm.model.parameters.transforms import Simplex
 from bayeshmm.model.terms.basis import Basis
 from bayeshmm.model.terms.design import (
     Design,
@@ -156,7 +156,7 @@ class LogitTransitions(DynamicsSpec):
     ) -> LogitDynamics:
         at_mean = self._at_mean if priors else Transitions(allowed=self.allowed)
         counts = at_mean.prior_counts(states)
-        odds = odds_of(counts > 0)
+        odds = Simplex.of(counts > 0)
         moves = odds.free(counts.shape)
         needed = None if table is None else moved_into(table)
         design = Design.of(table, self.covariates, needed, categories=self.categories)
@@ -164,7 +164,7 @@ class LogitTransitions(DynamicsSpec):
         if len(set(terms)) < len(terms):
             raise ValueError(f"The terms {show_all(terms)} repeat a name. Rename that column.")
         axes = (*move_axes(states), ("transition_term", terms))
-        space = centre = None
+        transform = centre = None
         if table is None or needed is None:
             start = _known(values[COEF], axes, odds)
         else:
@@ -175,17 +175,17 @@ class LogitTransitions(DynamicsSpec):
             start[..., 0] = np.log(np.where(moves, counts / against, 1))
             if moves.any():
                 mask = np.broadcast_to(moves[..., None], start.shape)
-                space = Standardised.of(mask, Basis(centre, unit))
+                transform = Standardised.of(mask, Basis(centre, unit))
         scale = np.array(self.slope_scale if priors else 2.5, float)
         coef = MoveCoefficients(
-            COEF, axes, start, space, None, odds, counts, scale, odds.leaving > 2
+            COEF, axes, start, transform, None, odds, counts, scale, odds.leaving > 2
         )
         pooled: tuple = ()
         if self.pooled_by is not None:
             link = Intercepts(np.zeros(len(terms)) if centre is None else centre, odds)
             about = (link, constraints.real, self.pooled_by, 1.0)
             pooled = pool(INTERCEPT, coef, axes[:2], *about, table, values, odds)
-        return LogitDynamics((coef, *pooled), None, "", len(states), design, odds.allowed, centre)
+        return LogitDynamics((coef, *pooled), None, "", len(states), design, odds.mask, centre)
 
     def describe(self, states: tuple) -> str:
         prior = describe_prior(self._at_mean.prior_counts(states), self.slope_scale)
@@ -203,7 +203,7 @@ def moved_into(table: Table) -> np.ndarray:
     return moved
 
 
-def _known(given: Any, axes: Axes, odds: LogOdds) -> np.ndarray:
+def _known(given: Any, axes: Axes, odds: Simplex) -> np.ndarray:
     """The checked coefficients of `with_params`."""
     shape, states, terms = shape_of(axes), axes[0][1], axes[2][1]
     given = aligned(COEF, given, axes)
@@ -215,7 +215,7 @@ def _known(given: Any, axes: Axes, odds: LogOdds) -> np.ndarray:
         )
     coef = checked(COEF, given, axes, constraints.real)
     for i, j in np.argwhere(coef.any(-1) & ~odds.free(shape[:2]))[:1]:
-        why = "is the reference of its row" if odds.allowed[i, j] else "is forbidden by allowed="
+        why = "is the reference of its row" if odds.mask[i, j] else "is forbidden by allowed="
         raise ValueError(
             f"{COEF} must be 0 for the move from {states[i]!r} to {states[j]!r}, which {why}; "
             f"got {show(coef[i, j])}."

@@ -15,10 +15,9 @@ from bayeshmm.model.dynamics import long_run
 from bayeshmm.model.dynamics.base import Dynamics, DynamicsSpec
 from bayeshmm.model.needs import Needs
 from bayeshmm.model.parameters.labelled import Axes, aligned, own_copy
-from bayeshmm.model.parameters.links import LogOdds
 from bayeshmm.model.parameters.parameter import Parameter, checked
 from bayeshmm.model.parameters.priors import describe, show
-from bayeshmm.model.parameters.spaces import Simplex
+from bayeshmm.model.parameters.transforms import Simplex
 from bayeshmm.model.terms.groups import Membership, by_step, group_column
 from bayeshmm.model.terms.pooling import pool
 from bayeshmm.support.pytree import Array, Values, pytree
@@ -136,7 +135,7 @@ class Transitions(DynamicsSpec):
             population = Parameter("transition", axes, matrix, Simplex.of(counts > 0))
         parameters = [population]
         if self.pooled_by is not None:
-            odds = odds_of(matrix > 0)
+            odds = Simplex.of(matrix > 0)
             about = (odds, constraints.simplex, self.pooled_by, 1.0)
             parameters += pool("transition", population, axes, *about, table, values, odds)
         for p in parameters[::2]:
@@ -157,11 +156,6 @@ class Transitions(DynamicsSpec):
 
 def move_axes(states: tuple) -> Axes:
     return ("from_state", states), ("to_state", states)
-
-
-def odds_of(allowed: np.ndarray) -> LogOdds:
-    """Log-odds against staying, or against the first allowed move of a state that may not stay."""
-    return LogOdds(allowed, Simplex.of(allowed).reference)
 
 
 def allowed_moves(allowed: Any, num_states: int) -> np.ndarray:

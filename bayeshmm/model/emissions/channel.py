@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpyro.distributions import Distribution
+from numpyro.distributions import Distribution, constraints
 
 from bayeshmm.data import Table
 from bayeshmm.kernels.statistics import States
@@ -15,10 +15,10 @@ from bayeshmm.model.batch import Lookup, map_rows
 from bayeshmm.model.component import Component
 from bayeshmm.model.emissions.family import Columns, Family, Observed, seen_values
 from bayeshmm.model.parameters.labelled import names_along, with_labels
-from bayeshmm.model.parameters.links import CircularLink, link_for
 from bayeshmm.model.parameters.parameter import Parameter, Shared, Slot
-from bayeshmm.model.parameters.spaces import Real, Space
+from bayeshmm.model.parameters.supports import is_kind
 from bayeshmm.model.parameters.tied import Ordered
+from bayeshmm.model.parameters.transforms import Circular, Real, Simplex, Transform, transform_for
 from bayeshmm.model.terms.basis import Coefficients
 from bayeshmm.model.terms.groups import by_step
 from bayeshmm.model.terms.pooling import Pooled, pool
@@ -118,10 +118,10 @@ class Channel(Component):
 
     def tidied(self, draws: Values) -> Values:
         """This channel's draws (N, ...) after the family's `tidy`."""
-        if any(isinstance(p.space, Ordered) and p.dims[-1] != "state" for p in self.parameters):
+        if any(isinstance(p.transform, Ordered) and p.dims[-1] != "state" for p in self.parameters):
             return {}  # The prior orders the family's own labels.
         tidy = self.prefixed(self.family.tidy(self.own(draws)))
-        for p in (p for p in self.pooled if isinstance(p.link, CircularLink)):
+        for p in (p for p in self.pooled if isinstance(p.effect_scale, Circular)):
             # The groups' angles follow their population's by whole turns.
             tidy[p.name] = draws[p.name] + (tidy[p.population] - draws[p.population])[:, None]
         return tidy
@@ -189,11 +189,11 @@ def bind_channel(
         slots[name] = Slot.of(prefix + name, axes, constraint, arguments.get(name))
 
     def finished(parameters: list, conjugate: Any = None, usual: Sequence = ()) -> Channel:
-        spaces = {parameter.name: parameter.space for parameter in usual}
+        own_transforms = {parameter.name: parameter.transform for parameter in usual}
         for (name, slot), population in zip(slots.items(), list(parameters), strict=True):
             if name in pooled:
-                link = link_for(slot.constraint, slot.shape, spaces.get(slot.name))
-                scale = pooled[name].spread or _default_spread(spaces.get(slot.name))
+                link = _link_for(slot, own_transforms.get(slot.name))
+                scale = pooled[name].spread or _default_spread(own_transforms.get(slot.name))
                 about = (link, slot.constraint, pooled[name].by, scale)
                 parameters += pool(slot.name, population, slot.axes, *about, table, values)
         return replace(channel, parameters=tuple(parameters), conjugate=conjugate)
@@ -211,7 +211,7 @@ def bind_channel(
     if conjugate is not None:
         typical = conjugate.typical()
         parameters = [slot.under_conjugate(*typical[name]) for name, slot in slots.items()]
-        return finished(resolved.with_spaces(parameters, observed), conjugate)
+        return finished(resolved.with_transforms(parameters, observed), conjugate)
     if "prior" in arguments:
         raise ValueError(
             f"{family!r}: a joint prior= cannot go with a prior on a single parameter, with a "
@@ -221,7 +221,7 @@ def bind_channel(
 
     def independent(own: Iterable[Slot]) -> list[Parameter]:
         parameters = [slot.independent(defaults[n]) for n, slot in zip(slots, own, strict=True)]
-        return resolved.with_spaces(parameters, observed)
+        return resolved.with_transforms(parameters, observed)
 
     usual = independent(replace(slot, prior=None) for slot in slots.values()) if pooled else ()
     return finished(independent(slots.values()), usual=usual)
@@ -231,7 +231,16 @@ def pooled_arguments(family: Family) -> dict[str, Pooled]:
     return {name: x for name, x in family.arguments.items() if isinstance(x, Pooled)}
 
 
-def _default_spread(usual: Space | None) -> Array:
+def _link_for(slot: Slot, usual: Transform | None) -> Transform:
+    """The scale of a pooled parameter's effects. `usual` is its transform under a default prior."""
+    if isinstance(usual, Coefficients):
+        return usual.for_effects(usual.basis.centre)
+    if is_kind(slot.constraint, constraints.simplex):
+        return Simplex.of(np.ones(slot.shape, bool), False)
+    return transform_for(slot.constraint, slot.shape, np.zeros(slot.shape), np.ones(slot.shape))
+
+
+def _default_spread(usual: Transform | None) -> Array:
     """For a mean, about one sd of the data: its default prior is 2.5 of them wide."""
     if isinstance(usual, Coefficients):
         return 0.4 * usual.steps

@@ -14,7 +14,7 @@ from bayeshmm.model.emissions.family import Columns, Family, Observed
 from bayeshmm.model.emissions.scaling import scale_of
 from bayeshmm.model.emissions.special import von_mises_mass
 from bayeshmm.model.parameters import priors
-from bayeshmm.model.parameters.spaces import angle, circular_mean, unwrapped
+from bayeshmm.model.parameters.transforms import angle, circular_mean, unwrapped
 from bayeshmm.support.pytree import Array, Values
 
 # Angles are often rounded, and 3.142 is more than pi.

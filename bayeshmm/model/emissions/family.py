@@ -170,7 +170,7 @@ class Family:
 
     # Fitting.
 
-    def with_spaces(self, parameters: list[Parameter], observed: Observed) -> list[Parameter]:
+    def with_transforms(self, parameters: list[Parameter], observed: Observed) -> list[Parameter]:
         """The parameters, in coordinates of the family's own if those suit it better."""
         return parameters
 

@@ -17,7 +17,7 @@ from bayeshmm.model.conjugate.product import Product
 from bayeshmm.model.emissions.categorical import beta_for
 from bayeshmm.model.emissions.family import Columns, Family, Observed, require_one_column
 from bayeshmm.model.parameters.parameter import Axes, Parameter, Slot
-from bayeshmm.model.parameters.spaces import bounds
+from bayeshmm.model.parameters.transforms import bounds
 from bayeshmm.support.pytree import Array, Values
 
 
@@ -106,8 +106,8 @@ class ZeroInflated(Family):
     def typical_moments(self, values: Values, parameters: tuple[Parameter, ...]) -> tuple:
         return _with_zeros(values["gate"], *self.family.typical_moments(_rest(values), parameters))
 
-    def with_spaces(self, parameters: list[Parameter], observed: Observed) -> list[Parameter]:
-        return [*self.family.with_spaces(parameters[:-1], observed["inner"]), parameters[-1]]
+    def with_transforms(self, parameters: list[Parameter], observed: Observed) -> list[Parameter]:
+        return [*self.family.with_transforms(parameters[:-1], observed["inner"]), parameters[-1]]
 
     def priors_for(self, observed: Observed) -> dict[str, dist.Distribution]:
         return self.family.priors_for(self._informative(observed)) | {"gate": dist.Beta(1.0, 1.0)}

@@ -14,7 +14,7 @@ from bayeshmm.model.conjugate.base import TINY
 from bayeshmm.model.emissions.family import Columns, Family, Observed, scales_of
 from bayeshmm.model.emissions.scaling import scale_of
 from bayeshmm.model.parameters.parameter import Parameter, Proportional
-from bayeshmm.model.parameters.spaces import Bounded
+from bayeshmm.model.parameters.transforms import Bounded
 from bayeshmm.support.pytree import Array, Values
 
 
@@ -57,11 +57,13 @@ class Beta(Family):
     def sample(self, key: Array, values: Values, observed: Observed) -> Array:
         return jnp.clip(super().sample(key, values, observed), TINY, np.nextafter(1, 0))
 
-    def with_spaces(self, parameters: list[Parameter], observed: Observed) -> list[Parameter]:
+    def with_transforms(self, parameters: list[Parameter], observed: Observed) -> list[Parameter]:
         """The data fix the concentrations' ratio better than their size, so it is a coordinate."""
         ones, zeros = parameters
-        space = zeros.space
-        is_positive = isinstance(space, Bounded) and space.high is None and not np.any(space.low)
+        transform = zeros.transform
+        is_positive = (
+            isinstance(transform, Bounded) and transform.high is None and not np.any(transform.low)
+        )
         if not is_positive or ones.shape != zeros.shape:
             return parameters
         return [ones, Proportional(**vars(zeros), to=ones.name)]

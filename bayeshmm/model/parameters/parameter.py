@@ -1,4 +1,4 @@
-"""One named array of a model: fixed, or free in a space with a prior."""
+"""One named array of a model: fixed, or free with a transform and a prior."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -14,7 +14,6 @@ from numpyro.distributions import Distribution, constraints
 from bayeshmm.data.column import show_all
 from bayeshmm.model.parameters.labelled import Axes, LabelledArray, aligned, with_labels
 from bayeshmm.model.parameters.priors import Restricted, Stored, show
-from bayeshmm.model.parameters.spaces import Bounded, Space, space_of
 from bayeshmm.model.parameters.spanning import Spanning
 from bayeshmm.model.parameters.supports import (
     Support,
@@ -26,7 +25,8 @@ from bayeshmm.model.parameters.supports import (
     typical_spread,
     unwrapped_prior,
 )
-from bayeshmm.model.parameters.tied import start_in, tied_space
+from bayeshmm.model.parameters.tied import start_in, tied_transform
+from bayeshmm.model.parameters.transforms import Bounded, Transform, transform_for
 from bayeshmm.support.pytree import Array, Values, pytree, static
 
 STATE_DIMS = ("state", "from_state", "to_state")
@@ -56,14 +56,14 @@ class Parameter:
 
     Attributes:
         start: The value if it is fixed, and otherwise a typical value under the prior.
-        space: None if the value is fixed, or follows from other parameters.
+        transform: None if the value is fixed, or follows from other parameters.
         prior: None if there is none, or if the component's conjugate prior covers it.
     """
 
     name: str = static()
     axes: Axes = static(key=_without_names)
     start: Array
-    space: Space | None = None
+    transform: Transform | None = None
     prior: Stored | None = None
 
     @property
@@ -77,11 +77,11 @@ class Parameter:
     @property
     def size(self) -> int:
         """The number of free coordinates."""
-        return 0 if self.space is None else self.space.size(self.shape)
+        return 0 if self.transform is None else self.transform.size(self.shape)
 
     @property
     def against(self) -> Any:
-        """The `LogOdds` of moves, if the values are relative to each row's reference move."""
+        """The `Simplex` of moves, if the values are relative to each row's reference move."""
         return None
 
     def rebased(self, values: np.ndarray) -> np.ndarray:
@@ -99,21 +99,31 @@ class Parameter:
 
     def varies(self) -> np.ndarray:
         """Which entries are estimated."""
-        return np.zeros(self.shape, bool) if self.space is None else self.space.varies(self.shape)
+        return (
+            np.zeros(self.shape, bool)
+            if self.transform is None
+            else self.transform.varies(self.shape)
+        )
 
     def average(self, draws: np.ndarray) -> np.ndarray:
         """The mean over the first axis. Fixed values stay exactly as they are."""
-        if self.space is not None:
-            return np.asarray(self.space.average(draws))
+        if self.transform is not None:
+            return np.asarray(self.transform.average(draws))
         return np.asarray(draws.mean(0) if self.varies().any() else draws[0])
 
     def constrain(self, point: Array, params: Values) -> tuple[Array, Array]:
         """The value and log Jacobian at `point`. `params` holds the parameters before this one."""
-        return (self.start, 0.0) if self.space is None else self.space.constrain(point, self.shape)
+        return (
+            (self.start, 0.0)
+            if self.transform is None
+            else self.transform.constrain(point, self.shape)
+        )
 
     def unconstrain(self, params: Values) -> Array:
         """The inverse of `constrain`."""
-        return np.zeros(0) if self.space is None else self.space.unconstrain(params[self.name])
+        return (
+            np.zeros(0) if self.transform is None else self.transform.unconstrain(params[self.name])
+        )
 
     def distribution(self, params: Values) -> Distribution | None:
         """The parameter's own prior, over its whole array."""
@@ -121,10 +131,10 @@ class Parameter:
             return None
         prior = self.prior.build()
         prior = prior.expand(self.shape[: len(self.shape) - prior.event_dim])
-        assert self.space is not None
-        constraint = self.space.constraint
+        assert self.transform is not None
+        constraint = self.transform.constraint
         is_cut = constraint.event_dim and not is_kind(base_of(prior.support), constraint)
-        if is_cut or isinstance(self.space, Bounded):
+        if is_cut or isinstance(self.transform, Bounded):
             prior = Restricted(prior, constraint)
         return prior.to_event()
 
@@ -148,7 +158,7 @@ class Parameter:
 
     def constants(self) -> list[np.ndarray]:
         """The arrays, on the parameter's leading axes, by which the model tells states apart."""
-        if self.space is None:
+        if self.transform is None:
             return [self.start]
         if self.prior is None:
             return []
@@ -166,7 +176,7 @@ class Parameter:
 
     def describe(self) -> str | None:
         """A line on the prior or fixed value, unless a conjugate prior covers it."""
-        if self.space is None:
+        if self.transform is None:
             return f"{self.name} = {show(self.start)}"
         return None if self.prior is None else f"{self.name} ~ {self.prior}"
 
@@ -236,8 +246,8 @@ class Slot:
         """The parameter when its component's conjugate prior covers it."""
         if self.fixed is not None:
             return Parameter(self.name, self.axes, self.fixed)
-        space = space_of(self.constraint, self.shape, self.full(centre), self.full(unit))
-        return Parameter(self.name, self.axes, self.full(centre), space)
+        transform = transform_for(self.constraint, self.shape, self.full(centre), self.full(unit))
+        return Parameter(self.name, self.axes, self.full(centre), transform)
 
     def independent(self, default: Distribution | None) -> Parameter:
         """The parameter with a prior of its own: the user's, or else `default`."""
@@ -248,17 +258,17 @@ class Slot:
         centre, unit = self.full(typical(default)), self.full(typical_spread(default))
         try:
             support = support_of(prior)
-            space = space_of(self.constraint, self.shape, centre, unit, support)
-            space = tied_space(space, support, self.shape)
+            transform = transform_for(self.constraint, self.shape, centre, unit, support)
+            transform = tied_transform(transform, support, self.shape)
         except ValueError as error:
             raise ValueError(f"The prior for {self.name} cannot be used: {error}.") from None
         start = self.full(typical(prior))
         if not self.constraint.event_dim:
             start = _inside(start, centre, self.constraint, support)
         start = np.where(np.isfinite(start), start, centre)
-        if space.constraint.event_dim:
-            start = start_in(space, start, self.shape)
-        return Parameter(self.name, self.axes, start, space, Stored.of(prior))
+        if transform.constraint.event_dim:
+            start = start_in(transform, start, self.shape)
+        return Parameter(self.name, self.axes, start, transform, Stored.of(prior))
 
 
 def shape_of(axes: Axes) -> tuple[int, ...]:

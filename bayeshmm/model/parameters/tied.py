@@ -7,8 +7,15 @@ import numpy as np
 from numpyro.distributions import constraints, transforms
 
 from bayeshmm.model.parameters.priors import Stored
-from bayeshmm.model.parameters.spaces import Bounded, Covariance, Real, Shape, Simplex, Space
 from bayeshmm.model.parameters.supports import Support, is_kind
+from bayeshmm.model.parameters.transforms import (
+    Bounded,
+    Covariance,
+    Real,
+    Shape,
+    Simplex,
+    Transform,
+)
 from bayeshmm.support.pytree import Array, pytree
 
 _LEAST_GAP = 1e-9
@@ -42,7 +49,7 @@ def _onto_ordered(constraint: _OrderedWithin) -> transforms.Transform:
 
 
 @pytree
-class Ordered(Space):
+class Ordered(Transform):
     """Values of `entries` that increase along the last axis, by their first and their log gaps."""
 
     entries: Real | Bounded
@@ -51,23 +58,25 @@ class Ordered(Space):
     def constraint(self) -> constraints.Constraint:
         return _OrderedWithin(self.entries.constraint)
 
-    def constrain(self, point: Array, shape: Shape) -> tuple[Array, Array]:
-        point = point.reshape(shape)
-        value, log_jacobian = self.entries.constrain(transforms.OrderedTransform()(point), shape)
-        return value, log_jacobian + point[..., 1:].sum()
-
-    def unconstrain(self, value: Array) -> Array:
+    def link(self, value: Array) -> Array:
         # The search may propose values out of order, or equal.
-        point = self.entries.unconstrain(jnp.sort(value)).reshape(value.shape)
-        gaps = jnp.log(jnp.maximum(jnp.diff(point), _LEAST_GAP))
-        return jnp.concatenate([point[..., :1], gaps], -1).ravel()
+        linked = self.entries.link(jnp.sort(value))
+        gaps = jnp.log(jnp.maximum(jnp.diff(linked), _LEAST_GAP))
+        return jnp.concatenate([linked[..., :1], gaps], -1)
+
+    def inverse(self, linked: Array) -> Array:
+        return self.entries.inverse(transforms.OrderedTransform()(linked))
+
+    def log_jacobian(self, linked: Array) -> Array:
+        ordered = transforms.OrderedTransform()(linked)
+        return self.entries.log_jacobian(ordered) + linked[..., 1:].sum()
 
     def embed(self, value: np.ndarray) -> np.ndarray:
         return self.entries.embed(value)
 
 
 @pytree
-class Bijected(Space):
+class Bijected(Transform):
     """Any other constraint, through NumPyro's map onto it, in steps of `unit`.
 
     Attributes:
@@ -100,9 +109,6 @@ class Bijected(Space):
     def unconstrain(self, value: Array) -> Array:
         return self._map.inv(value).ravel() / self.unit
 
-    def embed(self, value: np.ndarray) -> np.ndarray:
-        return value
-
     def varies(self, shape: Shape) -> np.ndarray:
         return self.moving
 
@@ -111,48 +117,48 @@ class Bijected(Space):
         return transforms.biject_to(self.constraint)
 
 
-def tied_space(space: Space, support: Support, shape: Shape) -> Space:
-    """`space`, narrowed to the tie of a prior's `support`. ValueError if the two conflict."""
+def tied_transform(transform: Transform, support: Support, shape: Shape) -> Transform:
+    """`transform`, narrowed to the tie of a prior's `support`. ValueError if the two conflict."""
     tie = support.tie
-    if isinstance(space, Simplex | Covariance):
+    if isinstance(transform, Simplex | Covariance):
         covers_probabilities = np.all((support.low <= 0) & (support.high >= 1))
-        if covers_probabilities if isinstance(space, Simplex) else support.is_unbounded:
-            if tie is None or is_kind(tie, space.constraint):
-                return space
-            if is_kind(tie, constraints.corr_matrix) and isinstance(space, Covariance):
+        if covers_probabilities if isinstance(transform, Simplex) else support.is_unbounded:
+            if tie is None or is_kind(tie, transform.constraint):
+                return transform
+            if is_kind(tie, constraints.corr_matrix) and isinstance(transform, Covariance):
                 return Bijected.of(tie, shape)
         rows = "rows of probabilities, such as a Dirichlet"
         matrices = "covariance matrices, such as an InverseWishart"
-        raise ValueError(f"it must be over {rows if isinstance(space, Simplex) else matrices}")
+        raise ValueError(f"it must be over {rows if isinstance(transform, Simplex) else matrices}")
     if tie is None:
-        return space
-    if is_kind(tie, constraints.ordered_vector) and isinstance(space, Real):
-        centre, unit = (np.mean(x, -1, keepdims=True) for x in (space.centre, space.unit))
+        return transform
+    if is_kind(tie, constraints.ordered_vector) and isinstance(transform, Real):
+        centre, unit = (np.mean(x, -1, keepdims=True) for x in (transform.centre, transform.unit))
         return Ordered(Real(centre, unit))
-    if isinstance(space, Bounded) and space.low is not None:
-        high = np.inf if space.high is None else space.high
-        if is_kind(tie, constraints.ordered_vector) and np.ndim(space.low + high) == 0:
-            return Ordered(space)
-        if is_kind(tie, constraints.simplex) and np.all((space.low <= 0) & (high >= 1)):
+    if isinstance(transform, Bounded) and transform.low is not None:
+        high = np.inf if transform.high is None else transform.high
+        if is_kind(tie, constraints.ordered_vector) and np.ndim(transform.low + high) == 0:
+            return Ordered(transform)
+        if is_kind(tie, constraints.simplex) and np.all((transform.low <= 0) & (high >= 1)):
             return Simplex.of(np.ones(shape, bool))
-    if not isinstance(space, Real):
+    if not isinstance(transform, Real):
         raise ValueError(f"its support, {tie}, holds values that the parameter cannot take")
     if is_kind(tie, constraints.simplex):
         return Simplex.of(np.ones(shape, bool))
     # Of the others, only a sum of zero holds in any unit.
-    step = np.mean(space.unit) if isinstance(tie, constraints.zero_sum) else 1.0
+    step = np.mean(transform.unit) if isinstance(tie, constraints.zero_sum) else 1.0
     try:
         return Bijected.of(tie, shape, step)
     except NotImplementedError:
         raise ValueError(f"NumPyro has no coordinates for its support, {tie}") from None
 
 
-def start_in(space: Space, start: np.ndarray, shape: Shape) -> np.ndarray:
+def start_in(transform: Transform, start: np.ndarray, shape: Shape) -> np.ndarray:
     """`start` if it lies in the space, and otherwise a point near the space's middle."""
-    if np.isfinite(start).all() and np.all(space.constraint(start)):
+    if np.isfinite(start).all() and np.all(transform.constraint(start)):
         return start
-    if not isinstance(space, Ordered):
-        return np.asarray(space.constrain(np.zeros(space.size(shape)), shape)[0])
-    middle = space.entries.unconstrain(np.asarray(start)).reshape(shape).mean(-1, keepdims=True)
+    if not isinstance(transform, Ordered):
+        return np.asarray(transform.constrain(np.zeros(transform.size(shape)), shape)[0])
+    middle = transform.entries.link(np.asarray(start)).mean(-1, keepdims=True)
     spread = middle + np.linspace(-0.3, 0.3, shape[-1])
-    return np.asarray(space.entries.constrain(spread, shape)[0])
+    return np.asarray(transform.entries.inverse(spread))

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
-from bayeshmm.model.parameters.spaces import Real, Shape
+from bayeshmm.model.parameters.transforms import Real, Shape
 from bayeshmm.support.pytree import Array, pytree, static
 
 
@@ -69,12 +69,25 @@ class Coefficients(Real):
         """What a unit of each free coordinate adds to its coefficient, at the terms' means."""
         return self.step / (self.basis.unit[:, None] if self.by_column else self.basis.unit)
 
-    def constrain(self, point: Array, shape: Shape) -> tuple[Array, Array]:
-        moved = self.basis.in_units(self.step * point.reshape(shape), self.by_column)
-        return self.centre + moved, jnp.log(jnp.broadcast_to(self.steps, shape)).sum()
+    def link(self, value: Array) -> Array:
+        return self.embed(value - self.centre) / self.step
 
-    def unconstrain(self, value: Array) -> Array:
-        return (self.embed(value - self.centre) / self.step).ravel()
+    def inverse(self, linked: Array) -> Array:
+        return self.centre + self.basis.in_units(self.step * linked, self.by_column)
+
+    def log_jacobian(self, linked: Array) -> Array:
+        return jnp.log(jnp.broadcast_to(self.steps, linked.shape)).sum()
+
+    def for_effects(self, origin: Array) -> "Coefficients":
+        """The slopes in the user's units, and the intercept where the terms are at `origin`.
+
+        At an origin far from the data, independent effects would send each group's line far astray.
+        """
+        basis = Basis(origin, np.ones_like(origin))
+        return Coefficients(np.array(0.0), np.array(1.0), basis, np.array(1.0), self.by_column)
+
+    def __str__(self) -> str:
+        return "its own scale, at the terms' means" if self.basis.centre.any() else "its own scale"
 
     def embed(self, value: Array) -> Array:
         return self.basis.standard(value, self.by_column)

@@ -18,8 +18,6 @@ from numpyro.distributions import constraints
 from bayeshmm.data import Table
 from bayeshmm.data.column import label
 from bayeshmm.model.parameters.labelled import LabelledArray, with_labels
-from bayeshmm.model.parameters.links import Link, LogOdds
-from bayeshmm.model.parameters.masked import Masked, MaskedPositive
 from bayeshmm.model.parameters.parameter import (
     STATE_DIMS,
     Axes,
@@ -29,6 +27,7 @@ from bayeshmm.model.parameters.parameter import (
     shape_of,
 )
 from bayeshmm.model.parameters.priors import Stored, show
+from bayeshmm.model.parameters.transforms import Masked, MaskedPositive, Simplex, Transform, placed
 from bayeshmm.model.terms.groups import Membership, group_column, read_groups, training_groups
 from bayeshmm.support.pytree import Array, Values, pytree, static, unseen
 
@@ -73,7 +72,7 @@ class Spread(Parameter):
     """Standard deviations between groups, half-normal with the given `scale`.
 
     Attributes:
-        odds: If they are those of the log-odds of moves, the `LogOdds`.
+        odds: If they are those of the log-odds of moves, their transform.
     """
 
     scale: Array = None
@@ -87,34 +86,36 @@ class Spread(Parameter):
         return values if self.odds is None else self._both_ways(values) * self.odds.free(self.shape)
 
     def log_prior(self, params: Values, sampling: Array) -> Array:
-        return 0.0 if self.space is None else -0.5 * ((params[self.name] / self.scale) ** 2).sum()
+        if self.transform is None:
+            return 0.0
+        return -0.5 * ((params[self.name] / self.scale) ** 2).sum()
 
     def declare(self, params: Values) -> Array:
-        if not isinstance(self.space, Masked):
+        if not isinstance(self.transform, Masked):
             return super().declare(params)
-        if self.space.mask.all():
+        if self.transform.mask.all():
             return numpyro.sample(self.name, dist.HalfNormal(self.scale).to_event())
-        prior = dist.HalfNormal(self.scale[self.space.mask]).to_event()
+        prior = dist.HalfNormal(self.scale[self.transform.mask]).to_event()
         entries = numpyro.sample(f"{self.name}_entries", prior)
-        return numpyro.deterministic(self.name, self.space.placed(entries))
+        return numpyro.deterministic(self.name, placed(entries, self.transform.mask))
 
     def constants(self) -> list[np.ndarray]:
         return [self.start if self.odds is None else self._both_ways(self.start)]
 
     def describe(self) -> str | None:
-        if self.space is None:
+        if self.transform is None:
             return super().describe()
         return f"{self.name} ~ HalfNormal(scale={show(self.scale)})"
 
     def _both_ways(self, values: np.ndarray) -> np.ndarray:
         """Of a state's only two moves, either has the same spread against the other."""
-        either = values.sum(-1, keepdims=True) * self.odds.allowed
+        either = values.sum(-1, keepdims=True) * self.odds.mask
         return np.where(self.odds.leaving == 2, either, values)
 
 
 @pytree
 class GroupValues(Parameter):
-    """Each group's value: the population's, shifted by normal effects on the scale of `link`.
+    """Each group's value: the population's, shifted by normal effects on the `effect_scale`.
 
     The free coordinates are the effects, standardised by their mean and spread given the
     population and the `anchor`. With no anchor that is non-centring, which suits groups with few
@@ -132,7 +133,7 @@ class GroupValues(Parameter):
     by: Hashable = static(key=unseen, default=None)
     population: str = static(default="")
     spread: str = static(default="")
-    link: Any = None
+    effect_scale: Any = None
     scale: Array = None
     anchor: Array = None
 
@@ -142,7 +143,7 @@ class GroupValues(Parameter):
 
     @property
     def against(self) -> Any:
-        return getattr(self.link, "odds", None)
+        return getattr(self.effect_scale, "odds", None)
 
     def rebased(self, values: np.ndarray) -> np.ndarray:
         return values if self.against is None else self.against.rebased(values)
@@ -151,42 +152,44 @@ class GroupValues(Parameter):
         return read_groups(table, self.by, self.groups)
 
     def varies(self) -> np.ndarray:
-        return np.broadcast_to(self.link.varies(self.shape[1:]) & (self.size > 0), self.shape)
+        return np.broadcast_to(
+            self.effect_scale.varies(self.shape[1:]) & (self.size > 0), self.shape
+        )
 
     def average(self, draws: np.ndarray) -> np.ndarray:
-        return draws[0] if self.space is None else self.link.average(draws)
+        return draws[0] if self.transform is None else self.effect_scale.average(draws)
 
-    def constrain(self, free: Array, params: Values) -> tuple[Array, Array]:
-        if not isinstance(self.space, Masked):
+    def constrain(self, point: Array, params: Values) -> tuple[Array, Array]:
+        if not isinstance(self.transform, Masked):
             return self.start, 0.0
         mean, sd = self._given_anchor(params)
-        effects = mean + sd * self.space.placed(free)
-        return self.link.shifted(params[self.population], effects), jnp.log(sd).sum()
+        effects = mean + sd * placed(point, self.transform.mask)
+        return self.effect_scale.shifted(params[self.population], effects), jnp.log(sd).sum()
 
     def unconstrain(self, params: Values) -> Array:
-        if self.space is None:
+        if self.transform is None:
             return np.zeros(0)
         mean, sd = self._given_anchor(params)
-        return self.space.unconstrain((self._effects(params) - mean) / sd)
+        return self.transform.unconstrain((self._effects(params) - mean) / sd)
 
     def log_prior(self, params: Values, sampling: Array) -> Array:
         """The density of the effects. It has no mode, so start values hold the spread up."""
-        if not isinstance(self.space, Masked):
+        if not isinstance(self.transform, Masked):
             return 0.0
         spread = self._spread(params)
         squares = self._effects(params) ** 2 + (1.0 - sampling) * (_LEAST_SPREAD * self.scale) ** 2
-        return jnp.where(self.space.mask, -0.5 * squares / spread**2 - jnp.log(spread), 0).sum()
+        return jnp.where(self.transform.mask, -0.5 * squares / spread**2 - jnp.log(spread), 0).sum()
 
     def declare(self, params: Values) -> Array:
-        if not isinstance(self.space, Masked):
+        if not isinstance(self.transform, Masked):
             return super().declare(params)
         prior = dist.Normal().expand([self.size]).to_event()
-        noise = self.space.placed(numpyro.sample(f"{self.name}_standardised", prior))
+        noise = placed(numpyro.sample(f"{self.name}_standardised", prior), self.transform.mask)
         return numpyro.deterministic(self.name, self.drawn(params, noise))
 
     def drawn(self, params: Values, noise: Array) -> Array:
         """The values of groups from the population, given standard normal `noise` (G, ...)."""
-        return self.link.shifted(params[self.population], params[self.spread] * noise)
+        return self.effect_scale.shifted(params[self.population], params[self.spread] * noise)
 
     def with_new(self, key: Array | None, params: Values, count: int) -> Array:
         """The known groups' values, then `count` fresh ones; without a key, typical ones."""
@@ -196,36 +199,36 @@ class GroupValues(Parameter):
 
     def anchor_at(self, params: Values, gradient: Array, curvature: Array) -> Array:
         """The anchor, from derivatives of the log posterior in the unanchored coordinates."""
-        assert isinstance(self.space, Masked)
+        assert isinstance(self.transform, Masked)
         spread, effects = self._spread(params), self._effects(params)
         # The standard normal prior accounts for 1 of the curvature, and the data for the rest.
-        information = self.space.placed(curvature - 1)
+        information = placed(curvature - 1, self.transform.mask)
         informed = information > 0.01
         information = jnp.where(informed, information, 1)
-        pull = (self.space.placed(gradient) + effects / spread) / jnp.sqrt(information)
+        pull = (placed(gradient, self.transform.mask) + effects / spread) / jnp.sqrt(information)
         newton = spread * jnp.clip(pull, -3, 3) / jnp.sqrt(information)
-        position = self.link.position(params[self.population]) + effects + newton
+        position = self.effect_scale.link(params[self.population]) + effects + newton
         return jnp.where(informed, jnp.stack([information / spread**2, position]), 0)
 
     def describe(self) -> str | None:
-        if self.space is None:
+        if self.transform is None:
             return super().describe() if self.groups else None
         return (
-            f"{self.name} ~ Normal({self.population}, {self.spread}) on {self.link}, for each "
+            f"{self.name} ~ Normal({self.population}, {self.spread}) on {self.effect_scale}, for each "
             f"{self.by!r}"
         )
 
     def _effects(self, params: Values) -> Array:
-        return self.link.effects(params[self.population], params[self.name])
+        return self.effect_scale.effects(params[self.population], params[self.name])
 
     def _spread(self, params: Values) -> Array:
-        assert isinstance(self.space, Masked)
-        return jnp.where(self.space.mask[0], params[self.spread], 1)
+        assert isinstance(self.transform, Masked)
+        return jnp.where(self.transform.mask[0], params[self.spread], 1)
 
     def _given_anchor(self, params: Values) -> tuple[Array, Array]:
         precision, position = self.anchor
         variance = 1 / (precision + self._spread(params) ** -2)
-        gap = self.link.gap(position - self.link.position(params[self.population]))
+        gap = self.effect_scale.shortest(position - self.effect_scale.link(params[self.population]))
         return variance * precision * gap, jnp.sqrt(variance)
 
 
@@ -233,13 +236,13 @@ def pool(
     name: str,
     population: Parameter,
     axes: Axes,
-    link: Link,
+    link: Transform,
     constraint: constraints.Constraint,
     by: Hashable,
     scale: Array,
     table: Table | None,
     values: Values,
-    odds: LogOdds | None = None,
+    odds: Simplex | None = None,
 ) -> tuple[Spread, GroupValues]:
     """The parameters `name`_spread and `name`_by_group, fixed at `values` if there is no table.
 
@@ -253,7 +256,7 @@ def pool(
     spread_name, group_name = f"{name}_spread", f"{name}_by_group"
     taken = {"chain", "draw", "at", "step", *STATE_DIMS, *population.dims, population.name}
     dim = f"{by}_group" if by in taken else str(by)
-    spaces: tuple = (None, None)
+    own_transforms: tuple = (None, None)
     if table is None:
         spread = free * checked(spread_name, values[spread_name], axes, constraints.nonnegative)
         given = _by_group(group_name, values.get(group_name, {}), dim)
@@ -262,14 +265,14 @@ def pool(
         start = start.reshape(len(groups), *shape)
     else:
         spread, groups = free * scale / 3, training_groups(table, by)
-        start = np.repeat(link.typical(population.start)[None], len(groups), 0)
+        start = np.repeat(link.unshifted(population.start)[None], len(groups), 0)
         if free.any():
-            spaces = MaskedPositive.of(free), Masked.of(np.broadcast_to(free, start.shape))
+            own_transforms = MaskedPositive.of(free), Masked.of(np.broadcast_to(free, start.shape))
     group_axes = ((dim, groups), *axes)
     about = (by, population.name, spread_name, link, scale, np.zeros((2, *start.shape)))
     return (
-        Spread(spread_name, axes, spread, spaces[0], None, scale, odds),
-        GroupValues(group_name, group_axes, start, spaces[1], None, *about),
+        Spread(spread_name, axes, spread, own_transforms[0], None, scale, odds),
+        GroupValues(group_name, group_axes, start, own_transforms[1], None, *about),
     )
 
 

@@ -18,16 +18,16 @@ def largest_errors(fit: Fitted) -> np.ndarray:
     joint = fit.joint
     limits = {p.name: np.full(p.shape, np.nan) for p in joint.parameters}
     for p in joint.dynamics.parameters:
-        if isinstance(p.space, Standardised):
+        if isinstance(p.transform, Standardised):
             table, batch = fit.prepare(None)
             terms = np.insert(batch.dynamics["terms"][: table.num_steps], 0, 1, axis=1)
-            limits[p.name][:] = _limits(terms @ p.space.basis.inverse, p.space.basis)
+            limits[p.name][:] = _limits(terms @ p.transform.basis.inverse, p.transform.basis)
     for i, channel in enumerate(joint.channels):
         for p in channel.parameters:
-            if isinstance(p.space, Coefficients) and channel.family.support.is_discrete:
+            if isinstance(p.transform, Coefficients) and channel.family.support.is_discrete:
                 observed = fit.prepare(None).batch.observed[i]
                 terms = observed.get("inner", observed)["terms"][observed["seen"]]
-                limits[p.name][:] = _limits(terms, p.space.basis)
+                limits[p.name][:] = _limits(terms, p.transform.basis)
     return joint.pack(limits)
 
 

@@ -14,9 +14,9 @@ from bayeshmm.inference.mcmc.convergence import Mixing
 from bayeshmm.model.component import Component
 from bayeshmm.model.joint import Joint
 from bayeshmm.model.parameters.labelled import LabelledArray
-from bayeshmm.model.parameters.links import Centring
 from bayeshmm.model.parameters.parameter import Parameter
 from bayeshmm.model.parameters.priors import Stored
+from bayeshmm.model.terms.basis import Coefficients
 from bayeshmm.results.base import Fitted
 from bayeshmm.results.storage import container
 from bayeshmm.results.storage.classes import Name, allowed
@@ -128,7 +128,7 @@ def _priors(parameter: Parameter) -> dict[str, Any]:
     """A parameter's NumPyro priors, and the hyperparameters of one that has its own density."""
     fields = fields_of(parameter)
     del fields["start"]
-    if isinstance(link := fields.get("link"), Centring):
+    if isinstance(link := fields.get("effect_scale"), Coefficients):
         fields["origin"] = link.basis.centre
     return {key: x for key, x in fields.items() if isinstance(x, Stored | np.ndarray | float)}
 
@@ -140,10 +140,10 @@ def _with_priors(joint: Joint, saved: dict[str, Any]) -> Joint:
         changes: dict = {"prior": None}
         for key, x in saved["parameters"][p.name]["priors"].items():
             changes[key] = Stored.of(x) if isinstance(x, Distribution) else x
-        if isinstance(link := getattr(p, "link", None), Centring):
+        if isinstance(link := getattr(p, "effect_scale", None), Coefficients):
             # Format 1 has no origin, and its effects act where all terms are zero.
             origin = changes.pop("origin", np.zeros_like(link.basis.centre))
-            changes["link"] = replace(link, basis=replace(link.basis, centre=origin))
+            changes["effect_scale"] = link.for_effects(origin)
         return replace(p, **changes)
 
     components: list = [

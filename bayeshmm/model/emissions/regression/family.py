@@ -21,7 +21,7 @@ from bayeshmm.model.emissions.regression.priors import Sizes, in_basis, residual
 from bayeshmm.model.emissions.regression.responses import RESPONSES, VECTOR, Response
 from bayeshmm.model.needs import Needs
 from bayeshmm.model.parameters.parameter import Axes, Parameter, Slot
-from bayeshmm.model.parameters.spaces import Real
+from bayeshmm.model.parameters.transforms import Real
 from bayeshmm.model.terms.basis import Basis, Coefficients
 from bayeshmm.model.terms.design import (
     Design,
@@ -194,8 +194,12 @@ class Regression(Family):
 
     def typical_moments(self, values: Values, parameters: tuple[Parameter, ...]) -> tuple:
         """At the means of the terms in the training data."""
-        space = parameters[0].space
-        coef = space.embed(values["coef"]) if isinstance(space, Coefficients) else values["coef"]
+        transform = parameters[0].transform
+        coef = (
+            transform.embed(values["coef"])
+            if isinstance(transform, Coefficients)
+            else values["coef"]
+        )
         return self.moments(values | {"coef": coef})
 
     # Fitting.
@@ -215,13 +219,16 @@ class Regression(Family):
             prior = self._sizes(observed).conjugate(slots["scale"], coef.shape[1:])
         return MeanAndCovariance.of(("coef", "scale"), slots, prior, basis)
 
-    def with_spaces(self, parameters: list[Parameter], observed: Observed) -> list[Parameter]:
+    def with_transforms(self, parameters: list[Parameter], observed: Observed) -> list[Parameter]:
         """The coefficients move in the standard terms, which optimisers and NUTS find round."""
         (coef, *others), basis = parameters, _basis(observed)
-        if type(coef.space) is not Real:
+        if type(coef.transform) is not Real:
             return parameters
         own = basis, self._sizes(observed).width, self.width > 1
-        return [replace(coef, space=Coefficients(coef.start, coef.space.unit, *own)), *others]
+        return [
+            replace(coef, transform=Coefficients(coef.start, coef.transform.unit, *own)),
+            *others,
+        ]
 
     def hides_more(self, observed: Observed) -> bool:
         return self._kind.family.hides_more(observed)
