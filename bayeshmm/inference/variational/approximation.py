@@ -27,7 +27,6 @@ from bayeshmm.inference.search.pilot import under_suited_priors
 from bayeshmm.inference.search.search import Search
 from bayeshmm.inference.variational import elbo
 from bayeshmm.model.batch import Batch
-from bayeshmm.model.emissions.averaged import obstacle
 from bayeshmm.model.emissions.dither import dithered
 from bayeshmm.model.joint import Joint
 from bayeshmm.model.specification import Specification
@@ -130,7 +129,9 @@ def _require_suitable(joint: Joint, batch: Batch, mean_field: bool) -> None:
             "Use fit_bayes, which takes any model."
         )
     for channel, observed in joint.with_data(batch):
-        if channel.conjugate is not None and (reason := obstacle(channel, observed)):
+        if channel.conjugate is not None and (
+            reason := channel.family.obstacle_to_averaging(observed)
+        ):
             raise NoEstimateError(f"fit_vi cannot take {reason}. Use fit_bayes.")
     if mean_field and not joint.dynamics.is_plain:
         raise ValueError("factorization='mean_field' needs a plain transition matrix.")

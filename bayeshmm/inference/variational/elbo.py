@@ -21,8 +21,6 @@ from bayeshmm.kernels.dense import meanfield
 from bayeshmm.kernels.hidden import Hidden
 from bayeshmm.kernels.statistics import Expected
 from bayeshmm.model.batch import Batch
-from bayeshmm.model.conjugate.expectations import divergence, effective
-from bayeshmm.model.emissions.averaged import averaged
 from bayeshmm.model.emissions.channel import Channel
 from bayeshmm.model.joint import Joint
 from bayeshmm.support.devices import resident
@@ -162,11 +160,12 @@ def _weigh(joint: Joint, batch: Batch, at: tuple) -> tuple[Values, Hidden]:
         if q is None:
             continue
         if isinstance(component, Channel):
+            averaged = component.family.averaged(q, component.by_state(params, size), inputs)
             at_given = component.by_state(given, size), 0.0
-            own, terms = either(at_given, averaged(component, q, params, inputs, size))
+            own, terms = either(at_given, averaged)
             extra += terms
         else:
-            own = either(component.own(given), effective(q))
+            own = either(component.own(given), q.effective())
         params |= component.prefixed(own)
     return params, joint.hidden(params, batch, extra)
 
@@ -181,7 +180,7 @@ def _update(joint: Joint, at: tuple, params: Values, totals: Totals) -> Array:
         for component, statistics in zip(joint.components, totals.statistics, strict=True)
     ]
     pairs = zip(_factors(joint, at[0]), priors_of(joint), strict=True)
-    elbo = totals.log_likelihood - sum(divergence(q, p) for q, p in pairs if p is not None)
+    elbo = totals.log_likelihood - sum(q.divergence(p) for q, p in pairs if p is not None)
     return jnp.concatenate([ravel_pytree(updated)[0], elbo[None], totals.occupancy])
 
 

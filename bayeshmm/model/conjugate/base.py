@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy import special
 from numpyro.distributions import Distribution
 
 from bayeshmm.support.pytree import Array, Values
@@ -68,6 +69,20 @@ class Conjugate(ABC):
     @abstractmethod
     def constants(self) -> dict[str, list[Array]]:
         """For each parameter, its hyperparameters, each with that parameter's leading axes."""
+
+    # Variational Bayes, with this as the distribution q. Each gives NaN where q is not proper.
+
+    def effective(self) -> Values:
+        """The values at which log p(y | parameters) is its mean under q, less the `correction`."""
+        raise NotImplementedError
+
+    def correction(self, statistics: Any) -> Array:
+        """What to add to that, (T, K or 1, ...), given the `statistics` of `EachStep`."""
+        return jnp.zeros((1, 1))
+
+    @abstractmethod
+    def divergence(self, prior: Self) -> Array:
+        """KL(q || prior)."""
 
     def in_order(self, order: np.ndarray, state_axes: dict[str, list[int]]) -> Self:
         """With its states in `order`, given each parameter's axes of states."""
@@ -130,3 +145,20 @@ def counts_for(goal: Goal, counts: Array, is_default: Array) -> Array:
             "unbounded at zero. Use a concentration of 1 or more, the default prior, or fit_bayes"
         )
     return counts
+
+
+def digamma(x: Array) -> Array:
+    """NaN outside the range of a shape parameter."""
+    return jnp.where(x > 0, special.digamma(x), jnp.nan)
+
+
+def log_gap(shape: Array) -> Array:
+    """E[log x] - log E[x] for a gamma variable."""
+    return digamma(shape) - jnp.log(shape)
+
+
+def gamma_divergence(shape: Array, rate: Array, prior_shape: Array, prior_rate: Array) -> Array:
+    """KL(one gamma distribution || another), summed."""
+    terms = (shape - prior_shape) * digamma(shape) - special.gammaln(shape)
+    terms += special.gammaln(prior_shape) + prior_shape * jnp.log(rate / prior_rate)
+    return (terms + shape * (prior_rate / rate - 1)).sum()

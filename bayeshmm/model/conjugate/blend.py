@@ -106,6 +106,18 @@ class Blend(Conjugate):
         options = [option.in_order(order, state_axes) for option in self._each]
         return replace(self, options=_stacked(options), log_weights=self.log_weights[:, order])
 
+    def effective(self) -> Values:
+        """Each state's q is taken to be its likeliest option alone, which still gives a bound."""
+        return self.chosen().effective()
+
+    def correction(self, statistics: Any) -> Array:
+        return self.chosen().correction(statistics)
+
+    def divergence(self, prior: Self) -> Array:
+        choice = jnp.argmax(self.log_weights, 0)
+        log_chance = jnp.take_along_axis(prior.log_weights, choice[None], 0).sum()
+        return self.chosen().divergence(prior.chosen(choice)) - log_chance
+
     def __str__(self) -> str:
         options = dict.fromkeys(map(str, self._each))
         return f"in each state one of {' or '.join(options)}"

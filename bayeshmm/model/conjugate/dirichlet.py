@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
+from jax.scipy import special
 
 from bayeshmm.model.conjugate.base import (
     TINY,
@@ -14,6 +15,7 @@ from bayeshmm.model.conjugate.base import (
     Goal,
     Site,
     counts_for,
+    digamma,
     over_shared,
     xlogy,
 )
@@ -76,6 +78,23 @@ class Dirichlet(Conjugate):
     def constants(self) -> dict[str, list[Array]]:
         return {self.name: [self.concentration]}
 
+    @property
+    def _expected_logs(self) -> Array:
+        counts = self.concentration
+        return digamma(jnp.where(counts == 0, 1, counts)) - digamma(counts.sum(-1, keepdims=True))
+
+    def effective(self) -> Values:
+        probs = jnp.maximum(jnp.exp(self._expected_logs), TINY)
+        return {self.name: jnp.where(self.concentration == 0, 0, probs)}
+
+    def divergence(self, prior: Self) -> Array:
+        def log_beta(counts: Array) -> Array:
+            cells = special.gammaln(jnp.where(counts == 0, 1, counts))
+            return cells.sum() - special.gammaln(counts.sum(-1)).sum()
+
+        pull = ((self.concentration - prior.concentration) * self._expected_logs).sum()
+        return pull + log_beta(prior.concentration) - log_beta(self.concentration)
+
     def __str__(self) -> str:
         return f"Dirichlet({describe(concentration=self.concentration)})"
 
@@ -128,6 +147,16 @@ class Beta(Conjugate):
 
     def constants(self) -> dict[str, list[Array]]:
         return self.cells.constants()
+
+    def effective(self) -> Values:
+        both = self.cells.effective()[self.cells.name]
+        return {self.cells.name: jnp.minimum(both[..., 0] / both.sum(-1), 1 - 2.0**-53)}
+
+    def correction(self, statistics: tuple[Array, Array]) -> Array:
+        return sum(statistics) * jnp.log(self.cells.effective()[self.cells.name].sum(-1))
+
+    def divergence(self, prior: Self) -> Array:
+        return self.cells.divergence(prior.cells)
 
     def __str__(self) -> str:
         successes, failures = np.moveaxis(self.cells.concentration, -1, 0)

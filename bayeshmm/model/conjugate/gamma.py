@@ -12,6 +12,8 @@ from bayeshmm.model.conjugate.base import (
     Goal,
     Site,
     counts_for,
+    gamma_divergence,
+    log_gap,
     over_shared,
     xlogy,
 )
@@ -61,6 +63,15 @@ class Gamma(Conjugate):
 
     def constants(self) -> dict[str, list[Array]]:
         return {self.name: [self.concentration, self.rate]}
+
+    def effective(self) -> Values:
+        return {self.name: self.concentration / self.rate}
+
+    def correction(self, statistics: tuple[Array, Array]) -> Array:
+        return statistics[0] * log_gap(self.concentration)
+
+    def divergence(self, prior: Self) -> Array:
+        return gamma_divergence(self.concentration, self.rate, prior.concentration, prior.rate)
 
     def __str__(self) -> str:
         return f"Gamma({describe(concentration=self.concentration, rate=self.rate)})"

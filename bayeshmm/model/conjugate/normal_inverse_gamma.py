@@ -7,7 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
-from bayeshmm.model.conjugate.base import Conjugate, Goal, Site, over_shared
+from bayeshmm.model.conjugate.base import (
+    Conjugate,
+    Goal,
+    Site,
+    gamma_divergence,
+    log_gap,
+    over_shared,
+)
 from bayeshmm.model.parameters.priors import describe
 from bayeshmm.support.pytree import Array, Values, pytree
 
@@ -133,6 +140,33 @@ class MeanAndVariance(Conjugate):
     def constants(self) -> dict[str, list[Array]]:
         both = {"loc": [self.loc, self.count], "scale": [self.shape, self.scale]}
         return {name: arrays for name, arrays in both.items() if arrays[0] is not None}
+
+    @property
+    def _harmonic_variance(self) -> Array:
+        """1 over the expected precision."""
+        return self.sd**2 if self.shape is None else self.scale / self.shape
+
+    def effective(self) -> Values:
+        values = {} if self.loc is None else {"loc": self.loc}
+        return (
+            values if self.shape is None else values | {"scale": jnp.sqrt(self._harmonic_variance)}
+        )
+
+    def correction(self, statistics: tuple[Array, ...]) -> Array:
+        of_scale = 0 if self.shape is None else log_gap(self.shape)
+        return statistics[0] * (of_scale - (0 if self.count is None else 1 / self.count)) / 2
+
+    def divergence(self, prior: Self) -> Array:
+        total = 0.0
+        if self.loc is not None:
+            ratio, offset = (
+                prior.count / self.count,
+                (self.loc - prior.loc) ** 2 / self._harmonic_variance,
+            )
+            total += (ratio - 1 - jnp.log(ratio) + prior.count * offset).sum() / 2
+        if self.shape is not None:
+            total += gamma_divergence(self.shape, self.scale, prior.shape, prior.scale)
+        return total
 
     def __str__(self) -> str:
         if self.shape is None:

@@ -12,7 +12,14 @@ import numpyro.distributions as dist
 from jax.scipy.linalg import solve_triangular
 from numpyro.distributions import constraints
 
-from bayeshmm.model.conjugate.base import Conjugate, Goal, Site, over_shared
+from bayeshmm.model.conjugate.base import (
+    Conjugate,
+    Goal,
+    Site,
+    digamma,
+    gamma_divergence,
+    over_shared,
+)
 from bayeshmm.model.conjugate.normal_inverse_gamma import root_inverse_gamma
 from bayeshmm.model.parameters.parameter import Slot, checked
 from bayeshmm.model.parameters.priors import describe
@@ -200,6 +207,48 @@ class MeanAndCovariance(Conjugate):
         both = zip(self.names, ([self.loc, self.count], [self.df, self.scale]), strict=True)
         return {name: arrays for name, arrays in both if arrays[0] is not None}
 
+    @property
+    def _harmonic_covariance(self) -> Array:
+        """The inverse of the expected precision."""
+        return self.covariance if self.df is None else self.scale / self.df[..., None, None]
+
+    @property
+    def _halves(self) -> Array:
+        """The shapes of the gammas whose product is a Wishart's determinant."""
+        return self.noise()[0]
+
+    def effective(self) -> Values:
+        return self._reported(self.loc, None if self.df is None else self._harmonic_covariance)
+
+    def correction(self, statistics: tuple[Array, ...]) -> Array:
+        n, terms = statistics[:2]
+        total = 0.0
+        if self.df is not None:
+            total += n * (digamma(self._halves) - jnp.log(self.df[..., None] / 2)).sum(-1) / 2
+        if self.loc is not None:
+            total -= self.loc.shape[-1] * (terms * _inverse(self.count)[0]).sum((-2, -1)) / 2
+        return total
+
+    def divergence(self, prior: Self) -> Array:
+        total = 0.0
+        if self.loc is not None:
+            (inverse, log_determinant), offset = _inverse(self.count), self.loc - prior.loc
+            ratio = (inverse * prior.count).sum((-2, -1)) - self.loc.shape[-2]
+            total += (
+                self.loc.shape[-1] * (ratio + log_determinant - whitening(prior.count)[1]).sum() / 2
+            )
+            total += (
+                _inverse(self._harmonic_covariance)[0] * (offset.mT @ prior.count @ offset)
+            ).sum() / 2
+        if self.df is not None and self.scale is not None:
+            inverse, log_determinant = _inverse(self.scale)
+            ratio = (inverse * prior.scale).sum((-2, -1)) - self.scale.shape[-1]
+            total += (
+                self.df * ratio + prior.df * (log_determinant - whitening(prior.scale)[1])
+            ).sum() / 2
+            total += gamma_divergence(self._halves, 1.0, prior._halves, 1.0)
+        return total
+
     def __str__(self) -> str:
         given = {}
         if self.count is not None:
@@ -272,3 +321,9 @@ def _solve(count: Array, right: Array) -> Array:
     if count.shape[-1] == 1:
         return right / size**2
     return jnp.linalg.pinv(count / (size * size.mT), 1e-13, hermitian=True) @ (right / size) / size
+
+
+def _inverse(matrices: Array) -> tuple[Array, Array]:
+    """The inverses, and the log determinants of the matrices themselves."""
+    whiten, log_determinant = whitening(matrices)
+    return whiten.mT @ whiten, log_determinant

@@ -56,6 +56,9 @@ class Product(Conjugate):
         factors = {key: f.in_order(order, state_axes) for key, f in self.factors.items()}
         return replace(self, factors=factors)
 
+    def divergence(self, prior: Self) -> Array:
+        return sum(factor.divergence(prior.factors[key]) for key, factor in self.factors.items())
+
     def __str__(self) -> str:
         return " and ".join(map(str, self._each))
 

@@ -12,7 +12,7 @@ import numpy as np
 from numpyro.distributions import Distribution, constraints
 
 from bayeshmm.data import Table
-from bayeshmm.kernels.statistics import States
+from bayeshmm.kernels.statistics import EachStep, States
 from bayeshmm.model.conjugate.base import Conjugate
 from bayeshmm.model.emissions.scaling import Scale, scale_of
 from bayeshmm.model.needs import Needs
@@ -191,6 +191,22 @@ class Family:
         """The sufficient statistics for that prior's `update`."""
         raise NotImplementedError
 
+    def averaged(self, q: Any, values: Values, observed: Observed) -> tuple[Values, Array]:
+        """E[log density] under a conjugate `q`: values to take the density at, and what to add.
+
+        `values` supplies the fixed parameters. What is added is (T or 1, K or 1). Whatever is
+        unseen within a state is summed out after the averaging, the best that a variational bound
+        can do.
+        """
+        values = with_effective(values, q)
+        each_step = EachStep(len(next(iter(values.values()))))
+        terms = q.correction(self.statistics(values, observed, each_step))
+        return values, terms.sum(tuple(range(2, terms.ndim)))
+
+    def obstacle_to_averaging(self, observed: Observed) -> str | None:
+        """Words for any data that `averaged` cannot take."""
+        return None
+
     def hides_more(self, observed: Observed) -> bool:
         """Whether `statistics` must infer more than the states, such as a mixture's component."""
         return False
@@ -289,6 +305,12 @@ class Family:
     def advice(self, value: float) -> str:
         """What to do about a value outside the support."""
         return "Use NaN for a missing value."
+
+
+def with_effective(values: Values, q: Conjugate) -> Values:
+    """`values` by state, with those that `q` covers at its effective ones."""
+    effective = q.effective()
+    return values | {name: jnp.broadcast_to(x, values[name].shape) for name, x in effective.items()}
 
 
 def seen_values(observed: Observed) -> list[np.ndarray]:

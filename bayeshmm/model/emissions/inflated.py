@@ -13,6 +13,7 @@ from bayeshmm.data import Table
 from bayeshmm.kernels.arithmetic import safe_log
 from bayeshmm.kernels.statistics import Drawn, States
 from bayeshmm.model.conjugate.base import Conjugate
+from bayeshmm.model.conjugate.dirichlet import Beta
 from bayeshmm.model.conjugate.product import Product
 from bayeshmm.model.emissions.categorical import beta_for
 from bayeshmm.model.emissions.family import Columns, Family, Observed, require_one_column
@@ -123,6 +124,21 @@ class ZeroInflated(Family):
         if slots["gate"].fixed is None:
             factors["gate"] = beta_for(slots["gate"], "gate")
         return None if None in factors.values() else Product(factors)
+
+    def averaged(self, q: Any, values: Values, observed: Observed) -> tuple[Values, Array]:
+        gate, terms = values["gate"], jnp.zeros((1, 1))
+        closed, opened = gate, 1 - gate
+        if "gate" in q.factors:
+            closed, opened = jnp.unstack(q.factors["gate"].cells.effective()["gate"], axis=-1)
+        if "family" in q.factors:
+            inner = q.factors["family"]
+            values, terms = self.family.averaged(inner, _rest(values), observed["inner"])
+            if isinstance(inner, Beta):
+                # This correction is the same at every seen step, zeros too, so it joins the gate.
+                opened, terms = opened * jnp.exp(terms.min(0)), jnp.zeros((1, 1))
+        total = closed + opened
+        values = values | {"gate": jnp.broadcast_to(closed / total, gate.shape)}
+        return values, terms + observed["seen"][:, None] * jnp.log(total)
 
     def hides_more(self, observed: Observed) -> bool:
         return self.support.is_discrete

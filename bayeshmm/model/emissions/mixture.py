@@ -16,7 +16,7 @@ from bayeshmm.model.conjugate.base import Conjugate
 from bayeshmm.model.conjugate.normal_inverse_gamma import NormalInverseGamma
 from bayeshmm.model.conjugate.product import Product
 from bayeshmm.model.dynamics.initial import dirichlet_for
-from bayeshmm.model.emissions.family import Columns, Family, Observed, scales_of
+from bayeshmm.model.emissions.family import Columns, Family, Observed, scales_of, with_effective
 from bayeshmm.model.emissions.gaussian import WIDTH, Gaussian, scale_prior
 from bayeshmm.model.parameters.labelled import LabelledArray
 from bayeshmm.model.parameters.parameter import Axes, Shared, Slot
@@ -124,6 +124,21 @@ class GaussianMixture(Family):
             is_conjugate = isinstance(slot.prior, dist.Dirichlet | None)
             factors["probs"] = dirichlet_for(slot, "probs") if is_conjugate else None
         return None if None in factors.values() else Product(factors)
+
+    def averaged(self, q: Any, values: Values, observed: Observed) -> tuple[Values, Array]:
+        """Each component's correction is the same at every step, so it goes into its weight."""
+        for factor in q.factors.values():
+            values = with_effective(values, factor)
+        if "normal" in q.factors:
+            terms = q.factors["normal"].correction((jnp.ones(values["loc"].shape),))
+            values["probs"] = values["probs"] * jnp.exp(terms.sum(tuple(range(2, terms.ndim))))
+        return values, jnp.zeros((1, 1))
+
+    def obstacle_to_averaging(self, observed: Observed) -> str | None:
+        seen = self._columns(observed["seen"])
+        if (seen.any(1) == seen.all(1)).all():
+            return None
+        return "rows that hold only some of the columns of a GaussianMixture"
 
     def hides_more(self, observed: Observed) -> bool:
         return True

@@ -214,8 +214,8 @@ class GroupValues(Parameter):
         if self.transform is None:
             return super().describe() if self.groups else None
         return (
-            f"{self.name} ~ Normal({self.population}, {self.spread}) on {self.effect_scale}, for each "
-            f"{self.by!r}"
+            f"{self.name} ~ Normal({self.population}, {self.spread}) on {self.effect_scale}, "
+            f"for each {self.by!r}"
         )
 
     def _effects(self, params: Values) -> Array:
