@@ -91,4 +91,4 @@ class MarkovChain(HMM):
         return tuple(map(Visible.of, super()._bind_channels(others, table, {}, priors)))
 
     def _describe_emissions(self) -> list[str]:
-        return [f"column: {self.column!r}"] * (self.column is not None)
+        return [f"column: {self.column!r}"] if self.column is not None else []

@@ -246,7 +246,9 @@ class Table:
         elif self._is_sequence(column):
             values = np.repeat(pd.Index(self.names, tupleize_cols=False).to_numpy(), self.lengths)
         else:
-            valid = [*self.columns, *[self.sequence_column] * (self.sequence_column is not None)]
+            valid = [*self.columns]
+            if self.sequence_column is not None:
+                valid.append(self.sequence_column)
             hint = "" if self.named else " To name them, pass a data frame or a dict of columns."
             raise ValueError(
                 f"The data have no column {show(column)}. The columns are {show_all(valid)}.{hint}"

@@ -14,6 +14,7 @@ from bayeshmm.inference.compiling import compiled
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.joint import Joint
 from bayeshmm.support.devices import placed
+from bayeshmm.support.masks import first_true
 from bayeshmm.support.pytree import Array, Values
 from bayeshmm.support.seeds import key_of, seed_key_data
 from bayeshmm.support.workers import Tick, Workers
@@ -121,9 +122,9 @@ def require_possible(joint: Joint, batch: Batch, table: Table, packed: np.ndarra
     """Raise ValueError at the first step that these parameters cannot produce."""
     scores = over_draws(step_scores, joint, batch.padded(), packed[None]).log_mean
     scores = scores[: table.num_steps]
-    for step in np.flatnonzero(~(scores > -np.inf))[:1]:
+    if (step := first_true(~(scores > -np.inf))) is not None:
         raise ValueError(
-            f"{table.where(int(step))}: the model cannot produce this observation"
+            f"{table.where(step)}: the model cannot produce this observation"
             f"{'' if table.known is None else ' and known state'} after those before it, so "
             "the data are impossible. Look at the zeros in the initial, transition and emission "
             "probabilities."

@@ -123,7 +123,9 @@ class Component(ABC):
     def describe(self) -> list[str]:
         """A line for each prior and fixed value."""
         lines = [line for p in self.parameters if (line := p.describe())]
-        return lines + [f"{self._free_names} ~ {self.conjugate}"] * (self.conjugate is not None)
+        if self.conjugate is not None:
+            lines.append(f"{self._free_names} ~ {self.conjugate}")
+        return lines
 
     @property
     def _free_names(self) -> str:

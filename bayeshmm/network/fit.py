@@ -14,6 +14,7 @@ from bayeshmm.network.contraction import MAX_CELLS, Scope, log_joint
 from bayeshmm.network.graph import Graph, as_nodes, require_nodes
 from bayeshmm.results.labels import interval_names, labelled
 from bayeshmm.support.limits import require_count, require_room
+from bayeshmm.support.masks import first_true
 from bayeshmm.support.seeds import seed_key_data
 
 if TYPE_CHECKING:
@@ -143,8 +144,8 @@ class NetworkFit:
         evidence = self._evidence(table, targets)
         joint = log_joint(self.graph, _logs(self._point), targets, evidence, table.num_steps)
         joint = joint.reshape(table.num_steps, -1)
-        for step in np.flatnonzero(np.isneginf(joint).all(1))[:1]:
-            raise ValueError(f"{table.where(int(step))}: the evidence {_IMPOSSIBLE}")
+        if (step := first_true(np.isneginf(joint).all(1))) is not None:
+            raise ValueError(f"{table.where(step)}: the evidence {_IMPOSSIBLE}")
         return softmax(joint, 1)
 
     def _evidence(self, table: Table, targets: Scope) -> Tables:

@@ -19,6 +19,7 @@ from bayeshmm.network.fit import NetworkFit
 from bayeshmm.network.graph import Graph, parents_of, require_nodes
 from bayeshmm.results.diagnostics import warn
 from bayeshmm.support.limits import require_count
+from bayeshmm.support.masks import first_true
 from bayeshmm.support.precision import double
 from bayeshmm.support.pytree import Array
 from bayeshmm.support.seeds import seed_key_data
@@ -136,9 +137,9 @@ class BayesNet:
         graph = self._graph(found, copies)
         codes = graph.codes(table, graph.parents)
         for node, own in codes.items():
-            for step in np.flatnonzero(own < 0)[:1]:
+            if (step := first_true(own < 0)) is not None:
                 raise ValueError(
-                    f"{table.where(int(step), node)}: the value is missing, and a network is "
+                    f"{table.where(step, node)}: the value is missing, and a network is "
                     "learned from complete rows. Drop the row, or give the gap a label of its own."
                 )
         priors, counts = [], []

@@ -13,6 +13,7 @@ from bayeshmm.model.joint import Joint
 from bayeshmm.model.reading import table_for
 from bayeshmm.model.specification import Specification
 from bayeshmm.results.labels import dataset
+from bayeshmm.support.masks import first_true
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -81,7 +82,7 @@ class Fitted:
 
     def require_possible(self, prepared: Prepared, log_likelihoods: np.ndarray) -> None:
         """Raise ValueError, naming the row, if a draw cannot produce the data."""
-        for draw in np.flatnonzero(~(log_likelihoods > -np.inf))[:1]:
+        if (draw := first_true(~(log_likelihoods > -np.inf))) is not None:
             require_possible(self.joint, prepared.batch, prepared.table, self.flat[draw])
 
     def __getstate__(self) -> dict[str, Any]:

@@ -124,7 +124,7 @@ class Posterior(Fit):
     def title(self) -> str:
         chains, draws = self.packed.shape[:2]
         name = {"nuts": "NUTS", "gibbs": "Gibbs", "exact": "exact draws"}[self.sampler]
-        thinned = f", {self.thin} iterations apart" * (self.thin > 1)
+        thinned = f", {self.thin} iterations apart" if self.thin > 1 else ""
         size = f"{chains} chains of {draws:,} draws{thinned}"
         return f"Posterior by {name}, {len(self.states)} states: {size}"
 

@@ -47,7 +47,8 @@ class Variational(Posterior):
             f"The bound did not converge within max_iter={self.iterations} iterations. Raise "
             "max_iter, or continue with init=fit."
         )
-        return [stopped] * (not self.converged) + state_problems(self.states, self.labelled)
+        own = [] if self.converged else [stopped]
+        return own + state_problems(self.states, self.labelled)
 
     def diagnostics(self) -> Diagnostics:
         """Whether the climb converged, and what the approximation cannot show."""

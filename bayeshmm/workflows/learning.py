@@ -35,7 +35,7 @@ class LearningCurve(Printed):
 
     def _sections(self) -> list[Section]:
         troubled = ", ".join(f"{name} at {steps:,}" for steps, name in self.problems)
-        notes = [f"See .problems for {troubled}."] * bool(troubled)
+        notes = [f"See .problems for {troubled}."] if troubled else []
         if self.extra_counts:
             names = ", ".join(self.extra_counts)
             notes.append(f"For {names}, map adds one count that the posterior lacks.")

@@ -47,5 +47,6 @@ def order_states(
                     unclear = (some[:, pair[0]] >= some[:, pair[1]]).mean() > 0.05
                 else:
                     unclear = keys[name].gaps(occupancy, order[list(pair)])[0] < 1.645
-                overlapping += [pair] * bool(unclear)
+                if unclear:
+                    overlapping.append(pair)
     return order, Labelled(occupancy[order], name, tuple(overlapping))

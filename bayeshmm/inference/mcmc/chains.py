@@ -52,6 +52,11 @@ class Sampler(ABC):
         ends = workers.map(partial(self._run_one, count, thin), chains, label, max(count, 1))
         return [chain for chain, _ in ends], np.array([rows for _, rows in ends])
 
+    @classmethod
+    def column(cls, stat: str) -> int:
+        """Where a row holds one of the `stats`, counted from its end."""
+        return cls.stats.index(stat) - len(cls.stats)
+
     def on_device(self) -> tuple[Joint, Batch]:
         """The first two arguments of `block`."""
         return jax.device_put((self.joint, for_many_passes(self.joint, self.batch)))

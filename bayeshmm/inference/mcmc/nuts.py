@@ -77,7 +77,8 @@ class Nuts(Sampler):
             log_step = jnp.where(now.target > 0, averaging[0], now.log_step)
             params, log_jacobian = joint.constrain(now.centre + now.root @ moved.z)
             # A divergence between two kept draws still counts.
-            diverging = moved.diverging | ((i % thin > 0) & (rows[i // thin, -4] > 0))
+            had_diverged = (i % thin > 0) & (rows[i // thin, Nuts.column("diverging")] > 0)
+            diverging = moved.diverging | had_diverged
             lp = -moved.potential_energy - log_jacobian
             stats = [lp, moved.energy, diverging, moved.num_steps, moved.accept_prob, step_size]
             row = jnp.concatenate([joint.pack(params), jnp.array(stats, float)])
@@ -95,7 +96,7 @@ class Nuts(Sampler):
         return State(vector, np.eye(size), vector, number, vector, number, number, np.zeros(5), {})
 
     def stat(self, rows: np.ndarray, name: str) -> np.ndarray:
-        return rows[..., self.stats.index(name) - len(self.stats)]
+        return rows[..., self.column(name)]
 
     def start(self, mode: Mode, key_data: np.ndarray) -> Chain:
         """A chain at a random point about `mode`, further out than a typical draw."""

@@ -220,7 +220,7 @@ class Sampling:
             pairs = np.concatenate([rows, more], 1).reshape(len(rows), -1, 2, rows.shape[2])
             rows, thin = pairs[:, :, 1].copy(), 2 * thin
             if "diverging" in kernel.stats:
-                column = kernel.stats.index("diverging") - len(kernel.stats)
+                column = kernel.column("diverging")
                 rows[..., column] = pairs[..., column].max(2)
             run = self._assess(kernel, rows, thin)
             # Chains that sit in separate modes will not meet, however long they run.

@@ -1,5 +1,7 @@
 """A recursion over time as stretches side by side, which fill the processor's vector registers.
 
+It pays for 2 to 12 states and about 2,000 steps or more, in a chain that can forget its start.
+
 A filter forgets where it began. So each stretch takes its start from a short run over the end of
 the one before. If a start then differs from the true end of that stretch, all are run again from
 those ends. The result is exact to rounding; where nothing is forgotten, it takes a pass a stretch.

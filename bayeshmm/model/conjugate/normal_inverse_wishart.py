@@ -260,7 +260,7 @@ class MeanAndCovariance(Conjugate):
             gamma = {"shape": self.df / 2, "scale": self.scale[..., 0, 0] / 2}
             given |= gamma if self.is_sd else {"df": self.df, "scale_matrix": self.scale}
         spread = "InverseGamma" if self.is_sd else "InverseWishart"
-        name = "Normal" * (self.loc is not None) + spread * (self.df is not None)
+        name = ("" if self.loc is None else "Normal") + ("" if self.df is None else spread)
         return f"{name}({describe(**given)})"
 
     @property

@@ -214,7 +214,8 @@ def _known(given: Any, axes: Axes, odds: Simplex) -> np.ndarray:
             "with LogitTransitions(..., categories={covariate: labels})."
         )
     coef = checked(COEF, given, axes, constraints.real)
-    for i, j in np.argwhere(coef.any(-1) & ~odds.free(shape[:2]))[:1]:
+    if (wrong := coef.any(-1) & ~odds.free(shape[:2])).any():
+        i, j = np.argwhere(wrong)[0]
         why = "is the reference of its row" if odds.mask[i, j] else "is forbidden by allowed="
         raise ValueError(
             f"{COEF} must be 0 for the move from {states[i]!r} to {states[j]!r}, which {why}; "

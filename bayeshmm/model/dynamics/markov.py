@@ -139,7 +139,8 @@ class Transitions(DynamicsSpec):
             about = (odds, constraints.simplex, self.pooled_by, 1.0)
             parameters += pool("transition", population, axes, *about, table, values, odds)
         for p in parameters[::2]:
-            for *group, i, j in np.argwhere((p.start > 0) & (counts == 0))[:1]:
+            if (wrong := (p.start > 0) & (counts == 0)).any():
+                *group, i, j = np.argwhere(wrong)[0]
                 raise ValueError(
                     f"{p.name} gives probability {p.start[*group, i, j]:g} to the move from "
                     f"{states[i]!r} to {states[j]!r}, which allowed= forbids."

@@ -21,6 +21,7 @@ from bayeshmm.model.dynamics.initial import dirichlet_for
 from bayeshmm.model.emissions.family import Columns, Family, Observed
 from bayeshmm.model.parameters.labelled import names_along
 from bayeshmm.model.parameters.parameter import Axes, Slot, distinct_labels
+from bayeshmm.support.masks import first_true
 from bayeshmm.support.pytree import Array, Values
 
 # Start values cluster on this many of the commonest symbols.
@@ -162,9 +163,9 @@ class JointCategorical(Categorical):
         y = np.stack(codes, -1)
         seen, index = y >= 0, pd.MultiIndex.from_arrays(cells.T)
         cell = index.get_indexer(pd.MultiIndex.from_arrays(codes))
-        for step in np.flatnonzero(seen.all(1) & (cell < 0))[:1]:
+        if (step := first_true(seen.all(1) & (cell < 0))) is not None:
             labels = tuple(self.symbols[code] for code in y[step])
-            raise ValueError(f"{table.where(int(step))}: unknown combination {labels}. {_DECLARE}")
+            raise ValueError(f"{table.where(step)}: unknown combination {labels}. {_DECLARE}")
         observed = {"y": np.maximum(y, 0).astype(np.int32), "seen": seen}
         if (seen.any(1) == seen.all(1)).all():
             return observed | {"cell": np.maximum(cell, 0).astype(np.int32)}

@@ -19,6 +19,7 @@ from bayeshmm.model.emissions.family import Columns, Family, Observed
 from bayeshmm.model.emissions.large import betainc, poisson
 from bayeshmm.model.emissions.special import binomial_cdf, log_factorial, log_rising
 from bayeshmm.model.parameters.parameter import Axes, Slot
+from bayeshmm.support.masks import first_true
 from bayeshmm.support.pytree import Array, Values
 
 
@@ -86,9 +87,9 @@ class Trials(Family):
             return np.full(table.num_steps, self.total_count, float)
         total = table.numbers(self.total_count)
         total = np.where(np.isnan(total) & ~seen, 0, total)
-        for step in np.flatnonzero(~((total >= 0) & (total % 1 == 0)))[:1]:
+        if (step := first_true(~((total >= 0) & (total % 1 == 0)))) is not None:
             raise ValueError(
-                f"{table.where(int(step), self.total_count)}: total_count must be a whole number "
+                f"{table.where(step, self.total_count)}: total_count must be a whole number "
                 f">= 0, got {total[step]:g}. Where it is unknown, make the count NaN too."
             )
         return total
@@ -135,7 +136,8 @@ class Binomial(Trials):
         seen = observed["seen"]
         y = observed["y"] * seen
         total = (self.totals(table, seen.reshape(len(y), -1).any(1)) * np.ones_like(y).T).T
-        for place in np.argwhere(y > total)[:1]:
+        if (wrong := y > total).any():
+            place = np.argwhere(wrong)[0]
             column: Hashable = columns[place[-1] if y.ndim > 1 else 0]
             raise ValueError(
                 f"{table.where(int(place[0]), column)}: Binomial needs counts of at most "
@@ -191,10 +193,10 @@ class Multinomial(Trials):
     def read(self, table: Table, columns: Columns) -> Observed:
         observed = super().read(table, columns)
         seen, whole, ones = observed["seen"], observed["seen"][:, 0], np.ones(len(columns))
-        for step in np.flatnonzero((whole != seen.T).any(0))[:1]:
+        if (step := first_true((whole != seen.T).any(0))) is not None:
             column = seen[step].argmin()
             raise ValueError(
-                f"{table.where(int(step), columns[column])}: Multinomial needs all the counts of "
+                f"{table.where(step, columns[column])}: Multinomial needs all the counts of "
                 "a row or none. Use 0 for an outcome that did not occur, or NaN in every column."
             )
         y = observed["y"] * seen
@@ -204,9 +206,9 @@ class Multinomial(Trials):
             total = np.where(whole, sums, np.ceil(np.median(sums[whole])) if whole.any() else -1)
         else:
             total = self.totals(table, whole)
-        for step in np.flatnonzero(whole & (sums != total))[:1]:
+        if (step := first_true(whole & (sums != total))) is not None:
             raise ValueError(
-                f"{table.where(int(step))}: Multinomial needs {list(columns)} to add up to "
+                f"{table.where(step)}: Multinomial needs {list(columns)} to add up to "
                 f"total_count, which is {total[step]:g}, got {sums[step]:g}."
             )
         ways = log_factorial(sums) - log_factorial(y) @ ones

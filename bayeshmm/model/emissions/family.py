@@ -20,6 +20,7 @@ from bayeshmm.model.parameters.labelled import LabelledArray, with_labels
 from bayeshmm.model.parameters.parameter import Axes, Parameter, Shared, Slot
 from bayeshmm.model.parameters.priors import Stored, show
 from bayeshmm.model.parameters.supports import bounds
+from bayeshmm.support.masks import first_true
 from bayeshmm.support.pytree import Array, Values
 
 Columns = tuple[Hashable, ...]
@@ -284,12 +285,13 @@ class Family:
             y = np.where(
                 seen, y, y[seen.argmax()] if seen.any() else 1 if self.support.is_discrete else 0.5
             )
-        if self.support is not constraints.real:
-            for step in np.flatnonzero(seen & ~self.allows(y))[:1]:
-                raise ValueError(
-                    f"{table.where(int(step), column)}: {type(self).__name__} needs "
-                    f"{self.requirement()}, got {y[step]:g}. {self.advice(y[step])}"
-                )
+        if self.support is constraints.real:
+            return y, seen
+        if (step := first_true(seen & ~self.allows(y))) is not None:
+            raise ValueError(
+                f"{table.where(step, column)}: {type(self).__name__} needs "
+                f"{self.requirement()}, got {y[step]:g}. {self.advice(y[step])}"
+            )
         return y, seen
 
     def allows(self, y: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ import numpy as np
 from bayeshmm.data import Table
 from bayeshmm.data.column import label, show, show_all
 from bayeshmm.model.parameters.parameter import distinct_labels
+from bayeshmm.support.masks import first_true
 
 # Pairs of a covariate and its labels.
 Categories = tuple[tuple[Hashable, tuple], ...]
@@ -91,9 +92,9 @@ class Design:
                 codes = _codes(table, column, levels, needed)
                 block, missing = codes[:, None] == np.arange(len(levels)), codes < 0
                 block = block[:, int(column != self.full) :]
-            for step in np.flatnonzero(missing & needed)[:1]:
+            if (step := first_true(missing & needed)) is not None:
                 raise ValueError(
-                    f"{table.where(int(step), column)}: the covariate is missing, and the model "
+                    f"{table.where(step, column)}: the covariate is missing, and the model "
                     "needs it here. Fill it in, for example by interpolation, or leave the column "
                     "out of the covariates."
                 )
@@ -160,13 +161,13 @@ def centres_and_units(
         )
     centre, unit = sizes(rows, intercept)
     # Rounding alone leaves a spread of a few parts in 1e16.
-    for j in np.flatnonzero(unit <= 1e-14 * abs(centre))[:1].tolist():
+    if (j := first_true(unit <= 1e-14 * abs(centre))) is not None:
         raise ValueError(
             f"The term {show(terms[j])} is constant ({rows[0, j]:g}) in the rows that the model "
             "uses, so its effect cannot be estimated. Leave it out."
         )
     triangle = np.linalg.qr((rows - centre) / (unit * np.sqrt(len(rows))), mode="r")
-    for j in np.flatnonzero(abs(np.diag(triangle)) < _COLLINEAR)[:1].tolist():
+    if (j := first_true(abs(np.diag(triangle)) < _COLLINEAR)) is not None:
         weights = np.linalg.solve(triangle[:j, :j], triangle[:j, j])
         others = [terms[i] for i in np.flatnonzero(abs(weights) > 1e-5).tolist()]
         raise ValueError(
@@ -208,9 +209,9 @@ def _codes(table: Table, column: Hashable, levels: tuple, needed: np.ndarray) ->
     """Positions in `levels`, -1 where missing. Other labels are refused only where `needed`."""
     new = tuple(level for level in table.levels(column, levels) if level not in levels)
     codes = table.codes(column, (*levels, *new))
-    for step in np.flatnonzero(needed & (codes >= len(levels)))[:1]:
+    if (step := first_true(needed & (codes >= len(levels)))) is not None:
         raise ValueError(
-            f"{table.where(int(step), column)}: the label {show(new[codes[step] - len(levels)])} "
+            f"{table.where(step, column)}: the label {show(new[codes[step] - len(levels)])} "
             f"is new, so the model has no effect for it. It knows {show_all(levels)}."
         )
     return codes

@@ -8,6 +8,7 @@ import numpy as np
 from bayeshmm.data import Table
 from bayeshmm.data.column import show
 from bayeshmm.model.batch import Lookup
+from bayeshmm.support.masks import first_true
 from bayeshmm.support.pytree import Array, pytree
 
 MAX_GROUPS = 2000
@@ -63,14 +64,14 @@ def read_groups(table: Table, column: Hashable, known: tuple) -> Membership:
     groups = (*known, *(group for group in table.levels(column, known) if group not in familiar))
     codes = table.codes(column, groups)
     own = np.repeat(np.maximum.reduceat(codes, table.starts), table.lengths)
-    for step in np.flatnonzero(own < 0)[:1]:
+    if (step := first_true(own < 0)) is not None:
         raise ValueError(
-            f"{table.where(int(step), column)}: the group is missing in all rows of the sequence. "
+            f"{table.where(step, column)}: the group is missing in all rows of the sequence. "
             "Give it one; a label not seen in training makes a new group."
         )
-    for step in np.flatnonzero((codes >= 0) & (codes != own))[:1]:
+    if (step := first_true((codes >= 0) & (codes != own))) is not None:
         raise ValueError(
-            f"{table.where(int(step), column)}: one sequence holds both groups "
+            f"{table.where(step, column)}: one sequence holds both groups "
             f"{show(groups[codes[step]])} and {show(groups[own[step]])}. Split the rows into "
             f"sequences, for example with Data(frame, sequence={show(column)})."
         )

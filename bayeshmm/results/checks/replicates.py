@@ -15,6 +15,7 @@ from bayeshmm.model.joint import Joint
 from bayeshmm.results import blocks
 from bayeshmm.results.base import Fitted, Prepared
 from bayeshmm.results.columns import by_column, symbols_of
+from bayeshmm.support.masks import first_true
 from bayeshmm.support.pytree import Array, Values
 
 
@@ -50,7 +51,7 @@ def replicates(
     for (paths, values), inferred, totals in blocks.in_blocks(
         _replicate, fit, batch, packed, extra, seed
     ):
-        for draw in np.flatnonzero(~(totals > -np.inf))[:1]:
+        if (draw := first_true(~(totals > -np.inf))) is not None:
             require_possible(fit.joint, batch, table, packed[done + draw])
         done += len(paths)
         values = by_column(fit.joint, [y[:, :steps] for y in values], 2)

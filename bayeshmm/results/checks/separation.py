@@ -42,7 +42,7 @@ def describe(joint: Joint, undetermined: np.ndarray) -> list[str]:
     entries = entry_names(joint)[undetermined[joint.varies]]
     if entries.empty:
         return []
-    more = f" and {len(entries) - _LISTED:,} more" * (len(entries) > _LISTED)
+    more = f" and {len(entries) - _LISTED:,} more" if len(entries) > _LISTED else ""
     return [
         f"The data do not determine {', '.join(entries[:_LISTED])}{more}. The usual cause is "
         "separation: an outcome or a move never occurs, or always does, for some values of the "

@@ -72,7 +72,7 @@ def plot_emissions(
             panel.stairs(heights, edges, fill=True, color=style.PALE)
         _draw(panel, x, curves, colours, levels, bars, joined=symbols is None and len(x) > 2)
         panel.set_ylim(0, min(panel.get_ylim()[1], 2 * heights.max()))
-        note = f" ({zeros.mean():.0%} are exactly 0, and not shown)" * bool(zeros.any())
+        note = f" ({zeros.mean():.0%} are exactly 0, and not shown)" if zeros.any() else ""
         panel.set(xlabel=style.text(name) + note, ylabel="probability" if bars else "density")
         if symbols is not None and len(symbols) <= _BARS:
             _name_bars(panel, list(map(style.text, symbols)))

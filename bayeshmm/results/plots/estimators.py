@@ -19,7 +19,9 @@ def plot_comparison(comparison: Any, *, ax: Any = None) -> Any:
     fits, table, scores = comparison.fits, comparison.parameters, comparison.scores["per_step"]
     joint = next(iter(fits.values())).joint
     sizes = {p.name: int(p.varies().sum()) for p in joint.parameters if p.varies().any()}
-    rows = [min(size, _MAX_ROWS) for size in sizes.values()] + [len(scores)] * bool(len(scores))
+    rows = [min(size, _MAX_ROWS) for size in sizes.values()]
+    if len(scores):
+        rows.append(len(scores))
     heights = [count + 0.6 for count in rows]
     size = 7, 0.3 + 0.27 * sum(heights) + 0.55 * len(rows) + 0.17 * len(comparison.extra_counts)
     made = ax is None or np.size(ax) != len(rows)
@@ -37,7 +39,9 @@ def plot_comparison(comparison: Any, *, ax: Any = None) -> Any:
                 panel.hlines(y, *own[ends].to_numpy().T, color=style.GREY, linewidth=2)
             panel.plot(own[estimator], y, **style.points(estimator))
         _label_rows(panel, [entry.removeprefix(name)[1:-1] or name for entry in own.index])
-        note = f" (the {len(own)} of {count:,} entries that differ most)" * (len(own) < count)
+        note = (
+            f" (the {len(own)} of {count:,} entries that differ most)" if len(own) < count else ""
+        )
         if name in comparison.extra_counts:
             note += f"\n{style.EXTRA_COUNT}"
         panel.set_xlabel(style.text(name) + note)
@@ -73,7 +77,8 @@ def plot_learning_curve(curve: Any, *, ax: Any = None) -> Any:
     for name, values in scores.items():
         look, failed = style.ESTIMATORS[str(name)], int((~np.isfinite(values)).sum())
         handles += panel.plot(values.index, values.to_numpy(), color=style.INK, **look)
-        labels.append(look["label"] + f" (no finite score at {failed} of the sizes)" * (failed > 0))
+        note = f" (no finite score at {failed} of the sizes)" if failed else ""
+        labels.append(look["label"] + note)
     # One dreadful score would flatten all the rest.
     finite = scores.where(np.isfinite(scores))
     best, worst = finite.max(axis=1), finite.min(axis=None)

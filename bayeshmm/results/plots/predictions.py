@@ -59,7 +59,9 @@ def plot_forecast(
     for panel, name in zip(grid[:, 0], names, strict=True):
         y, symbols = series[name].values[own][shown], series[name].symbols
         line = "-" if symbols is None else ""
-        panel.plot(x, y, color=style.INK, ls=line, linewidth=0.9, marker="." * (len(x) < 300))
+        panel.plot(
+            x, y, color=style.INK, ls=line, linewidth=0.9, marker=("." if len(x) < 300 else "")
+        )
         if symbols is None:
             for (low, high), shade in zip(fans.values(), (style.PALE, "#adadad"), strict=False):
                 ends = (end[name].to_numpy()[rows][wide] for end in (low, high))

@@ -56,8 +56,8 @@ def plot_transitions(
             style.few_ticks(cell.yaxis)
             cell.set_xlabel(style.text(covariate) if i == count - 1 else "")
         cell.tick_params(labelsize="x-small" if count > 4 else "small")
-        cell.set_title(f"to {labels[j]}" * (i == 0), fontsize="medium")
-        cell.set_ylabel(f"from {labels[i]}" * (j == 0))
+        cell.set_title(f"to {labels[j]}" if i == 0 else "", fontsize="medium")
+        cell.set_ylabel(f"from {labels[i]}" if j == 0 else "")
     if marks:
         corner = grid[0, -1]
         handles = [corner.plot([], [], **_mark(name, values))[0] for name in marks]

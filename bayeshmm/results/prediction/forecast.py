@@ -24,6 +24,7 @@ from bayeshmm.results.prediction.horizon import forecast_origins, horizon
 from bayeshmm.results.printing import Printed, Section
 from bayeshmm.results.states.decoding import state_index
 from bayeshmm.support.limits import require_count
+from bayeshmm.support.masks import first_true
 from bayeshmm.support.precision import double
 from bayeshmm.support.pytree import Array, Values
 
@@ -190,7 +191,7 @@ def forecast(
 
     answer = over_draws(_ahead, fit.joint, batch, packed, plan, seed)
     (states, symbols), (totals, drawn) = answer.mean, answer.each
-    for draw in np.flatnonzero(~(totals > -np.inf))[:1]:
+    if (draw := first_true(~(totals > -np.inf))) is not None:
         require_possible(fit.joint, batch, past, packed[draw])
     # Draws of the parameters take turns, so that cutting at `count` favours none of them.
     paths, values = jax.tree.map(
@@ -211,7 +212,7 @@ def forecast(
     samples = columns.by_column(fit.joint, values, 2)
     for name, y in samples.items():
         families[name].write(y[0])  # A family that cannot simulate says why here.
-        for row in np.flatnonzero(np.isnan(y).any(0))[:1]:
+        if (row := first_true(np.isnan(y).any(0))) is not None:
             raise ValueError(
                 f"{table.where(int(rows[row]), name)}: there is no forecast. Either the last rows "
                 "of the past lack this column and also a covariate, which you can fill in, or "

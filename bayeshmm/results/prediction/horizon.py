@@ -85,7 +85,8 @@ def _future_inputs(fit: Fitted, past: Table, steps: int, covariates: Any) -> dic
         table = replace(table, columns=dict(zip(needed, table.columns.values(), strict=True)))
     rows = _future_rows(table, past, steps)
     for name, values in table.select(needed).columns.items():
-        for row in rows[pd.isna(values[rows])][:1]:
+        if (missing := pd.isna(values[rows])).any():
+            row = rows[missing][0]
             raise ValueError(
                 f"covariates, {table.where(int(row), name)}: the value is missing, and a "
                 "forecast needs every future covariate. Fill it in."
@@ -106,7 +107,7 @@ def _future_rows(table: Table, past: Table, steps: int) -> np.ndarray:
         match = np.arange(count) if len(table.names) == count else np.zeros(count, int)
     fits = (table.labelled and past.labelled) or len(table.names) in (1, count)
     if not fits or (table.lengths[match] != steps).any():
-        several = f", for all {count} sequences alike or for each of them" * (count > 1)
+        several = f", for all {count} sequences alike or for each of them" if count > 1 else ""
         raise ValueError(
             f"covariates needs {steps} row(s), one for each step ahead{several}; "
             f"got {table.describe()}."

@@ -17,6 +17,7 @@ from bayeshmm.results.base import Fitted
 from bayeshmm.results.columns import by_column, observed_columns
 from bayeshmm.results.states.decoding import state_names
 from bayeshmm.support.limits import require_count, require_steps
+from bayeshmm.support.masks import first_true
 from bayeshmm.support.precision import double
 from bayeshmm.support.pytree import Array, Values
 from bayeshmm.support.seeds import seed_key_data
@@ -53,7 +54,7 @@ def simulate(fit: Fitted, steps: Any, covariates: Any = None, *, seed: int = 0) 
     drawn = by_column(fit.joint, [np.array(y[0, : len(frame)]) for y in values])
     columns = {name: families[name].write(y) for name, y in drawn.items()}
     for name, y in columns.items():
-        for row in np.flatnonzero(pd.isna(y))[:1]:
+        if (row := first_true(pd.isna(y))) is not None:
             raise ValueError(
                 f"Column {name!r} cannot be simulated at row {row}: either a covariate is missing "
                 "there (a column that the model itself makes cannot be one), or the lags explode."

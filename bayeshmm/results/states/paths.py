@@ -15,6 +15,7 @@ from bayeshmm.results import blocks
 from bayeshmm.results.base import Fitted, Prepared
 from bayeshmm.results.states.decoding import best_path, state_index, state_names
 from bayeshmm.support.limits import require_count
+from bayeshmm.support.masks import first_true
 from bayeshmm.support.precision import double
 from bayeshmm.support.pytree import Array, Values
 
@@ -83,7 +84,7 @@ def _paths(fit: Fitted, prepared: Prepared, count: int, seed: int) -> Iterator[n
     )
     packed, done = blocks.spread_draws(fit, count), 0
     for paths, totals in blocks.in_blocks(_path, fit, batch, packed, seed=seed):
-        for draw in np.flatnonzero(~(totals > -np.inf))[:1]:
+        if (draw := first_true(~(totals > -np.inf))) is not None:
             require_possible(fit.joint, batch, table, packed[done + draw])
         done += len(paths)
         yield paths[:, : table.num_steps]

@@ -269,12 +269,12 @@ class Regression(Family):
         )
 
     def __repr__(self) -> str:
-        shown = [repr(list(self.predictors))] * bool(self.predictors)
+        shown = [repr(list(self.predictors))] if self.predictors else []
         defaults = {"lags": 0, "intercept": True, "response": "gaussian"}
         shown += [f"{k}={vars(self)[k]!r}" for k, v in defaults.items() if vars(self)[k] != v]
-        shown += [f"categories={dict(self.categories)!r}"] * bool(self.categories)
+        shown += [f"categories={dict(self.categories)!r}"] if self.categories else []
         arguments = repr(Family.__new__(Family).changed(arguments=self.arguments))
-        shown += [arguments.removeprefix("Family(")[:-1]] * bool(self.arguments)
+        shown += [arguments.removeprefix("Family(")[:-1]] if self.arguments else []
         return f"Regression({', '.join(shown)})"
 
     @property
