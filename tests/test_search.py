@@ -124,3 +124,13 @@ def test_known_states_still_need_chains_if_a_family_hides_more():
     y = rng.poisson(2 + 5 * states) * (rng.random(200) > 0.3)
     model = bh.HMM(2, bh.ZeroInflated(bh.Poisson()))
     assert model.fit_bayes(bh.Data(y, known_states=states)).sampler == "gibbs"
+
+
+def test_a_fit_with_its_symbols_in_another_order_is_read_by_label():
+    rng = np.random.default_rng(0)
+    probs = np.array([[0.8, 0.15, 0.05], [0.1, 0.3, 0.6]])
+    y = [rng.choice(["a", "b", "c"], p=probs[k]) for k in markov_path(rng, sticky(2, 0.95), 300)]
+    first = bh.HMM(2, bh.Categorical(["c", "a", "b"])).fit_ml(y)
+    again = bh.HMM(2, bh.Categorical(["a", "b", "c"])).fit_ml(y, init=first)
+    assert_allclose(again.params["probs"], first.params["probs"][:, [1, 2, 0]], atol=1e-4)
+    assert again.iterations < 10

@@ -183,16 +183,22 @@ class Sampling:
         return None if run.stats["diverging"].any() or self._needs_more(run) else run
 
     def _sample_nuts(self, nuts: Nuts, chains: list[Chain], rows: np.ndarray) -> Run:
-        """Sample, with smaller steps for as long as trajectories diverge."""
+        """Sample, with smaller steps for as long as trajectories diverge.
+
+        Where those get long the posterior has a funnel, which minutes of work would not mend.
+        """
         targets = list(_TARGETS[1:])
         diverged = bool(nuts.stat(rows, "diverging").sum() > 0.02 * rows[..., 0].size)
+        steps = nuts.stat(rows, "n_steps").mean() if rows.size else 10
         while True:
-            if diverged:
-                chains, rows = nuts.tune(self.workers, chains, 100, targets.pop(0))
-            steps = nuts.stat(rows, "n_steps").mean() if rows.size else 10
+            if diverged and steps <= _LONG_TRAJECTORY:
+                tuned, rows = nuts.tune(self.workers, chains, 100, targets.pop(0))
+                if (longer := nuts.stat(rows, "n_steps").mean()) <= _LONG_TRAJECTORY:
+                    chains, steps = tuned, longer
+                else:
+                    targets = []
             most = min(self._affordable(_LEAPFROG * steps), 4)
             if steps > _LONG_TRAJECTORY:
-                # Such a posterior has a funnel. More work would take minutes, and not mend it.
                 most, targets = 1, []
             chains, run = self._sample(nuts, chains, 1, most, stop_at_divergence=bool(targets))
             diverged = bool(run.stats["diverging"].any())
