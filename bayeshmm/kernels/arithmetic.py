@@ -6,7 +6,9 @@ from functools import reduce
 import jax.numpy as jnp
 from jax import Array, lax
 
-from bayeshmm.kernels.dense import lanes
+from bayeshmm.kernels.xla.loops import row
+
+FEW_STATES = 12  # more states than this fill the registers by themselves
 
 
 def safe_log(probs: Array) -> Array:
@@ -39,7 +41,7 @@ def _over_states(
     x: Array, axis: int, pair: Callable[..., Array], whole: Callable[..., Array]
 ) -> Array:
     # A reduction over a short axis is slow, so it is written out.
-    if x.shape[axis] > lanes.FEW_STATES:
+    if x.shape[axis] > FEW_STATES:
         return whole(x, axis)
     return reduce(pair, jnp.unstack(x, axis=axis))
 
@@ -57,3 +59,16 @@ def normalise(log_weights: Array, axis: int = -1) -> tuple[Array, Array]:
 def log_sum(log_weights: Array, axis: int = -1) -> Array:
     """The log of the sum of the weights along `axis`."""
     return normalise(log_weights, axis)[1]
+
+
+def entry(x: Array, state: Array) -> Array:
+    """`x[state]`, for one state or for an array of them, by selections that vectorise."""
+    if state.ndim == 0:
+        return row(x, state)
+    # Each bit of the state halves the candidates.
+    left, bit = list(x), 1
+    while len(left) > 1:
+        is_odd, pairs = state & bit > 0, zip(left[::2], left[1::2], strict=False)
+        left = [jnp.where(is_odd, odd, even) for even, odd in pairs] + left[len(left) // 2 * 2 :]
+        bit *= 2
+    return left[0]

@@ -18,11 +18,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from bayeshmm.kernels.arithmetic import FEW_STATES
 from bayeshmm.kernels.xla.loops import row, scan, with_row
 from bayeshmm.kernels.xla.tuning import row_major
 
 LANES = 32
-FEW_STATES = 12  # more states than this fill the registers by themselves
 _RUN_UP = 48, 256  # the fewest and the most steps; between them, a sixth of a stretch
 _FEWEST_STEPS = 2000
 
@@ -83,19 +83,6 @@ def shifted(x: Array, first: Array, by: int) -> Array:
         return jnp.roll(x, by, 0)
     inner, edge = jnp.split(x, [len(x) - LANES]) if by == 1 else jnp.split(x, [LANES])[::-1]
     return jnp.concatenate([jnp.roll(edge, by, 0), inner][::by])
-
-
-def entry(x: Array, state: Array) -> Array:
-    """`x[state]`, for one state or for one in each lane."""
-    if state.ndim == 0:
-        return row(x, state)
-    # Each bit of the state halves the candidates.
-    left, bit = list(x), 1
-    while len(left) > 1:
-        is_odd, pairs = state & bit > 0, zip(left[::2], left[1::2], strict=False)
-        left = [jnp.where(is_odd, odd, even) for even, odd in pairs] + left[len(left) // 2 * 2 :]
-        bit *= 2
-    return left[0]
 
 
 def proportional(a: Array, b: Array) -> Array:

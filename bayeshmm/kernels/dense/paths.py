@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from bayeshmm.kernels.arithmetic import (
+    entry,
     finite_or_zero,
     larger,
     largest,
@@ -17,7 +18,6 @@ from bayeshmm.kernels.arithmetic import (
     sum_states,
 )
 from bayeshmm.kernels.dense import lanes, parallel
-from bayeshmm.kernels.dense.lanes import entry
 from bayeshmm.kernels.dense.matrices import by_lane, either, onward, per_step
 from bayeshmm.kernels.trellis import Trellis
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from bayeshmm.kernels.arithmetic import finite_or_zero, largest, sum_states
+from bayeshmm.kernels.arithmetic import FEW_STATES, finite_or_zero, largest, sum_states
 from bayeshmm.kernels.dense import lanes
 from bayeshmm.kernels.dense.matrices import either, moved, onward, per_step
 from bayeshmm.kernels.trellis import Filtered, Smoothed, Trellis
@@ -77,7 +77,7 @@ def backward(trellis: Trellis, passed: Pass) -> Smoothed:
     """The backward recursion, scaled by the normalisers of the forward pass."""
     first, constant = trellis.first, trellis.transition.ndim == 2
     # With few states, adding outer products inside the loop beats a matrix product after it.
-    in_loop = constant and len(trellis.transition) <= lanes.FEW_STATES
+    in_loop = constant and len(trellis.transition) <= FEW_STATES
     reverse = onward(trellis.transition, first)
 
     def step(carry: tuple, x: tuple) -> tuple:

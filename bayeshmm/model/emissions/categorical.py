@@ -13,8 +13,7 @@ import pandas as pd
 from numpyro.distributions import constraints
 
 from bayeshmm.data import Table
-from bayeshmm.kernels.arithmetic import safe_log
-from bayeshmm.kernels.dense.lanes import entry
+from bayeshmm.kernels.arithmetic import entry, safe_log
 from bayeshmm.kernels.statistics import Drawn, States
 from bayeshmm.model.conjugate.dirichlet import Beta, Dirichlet
 from bayeshmm.model.dynamics.initial import dirichlet_for
