@@ -28,6 +28,7 @@ class GapsAsZeros(bh.Poisson):
         return super().statistics(values, observed | zeros, states)
 
 
+@pytest.mark.slow
 def test_gibbs_is_calibrated():
     outcome = QUICK.run(DATA_SETS)
     assert "log-likelihood" in outcome.ranks
@@ -35,6 +36,7 @@ def test_gibbs_is_calibrated():
     assert 0.82 < outcome.covered.values.mean() < 0.97
 
 
+@pytest.mark.slow
 def test_a_wrong_update_is_caught():
     wrong = replace(channels.POISSON, family=GapsAsZeros(**channels.POISSON.family.arguments))
     outcome = replace(QUICK, channels=(wrong,)).run(DATA_SETS)

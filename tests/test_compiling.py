@@ -117,6 +117,7 @@ def megabytes():
         return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not os.path.exists("/proc/self/statm"), reason="reads Linux's accounts")
 def test_fits_of_500_columns_compile_once_and_hold_their_memory():
     def fit(number):

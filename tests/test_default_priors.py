@@ -88,6 +88,7 @@ def test_a_fast_exponential_state_keeps_its_rate():
     assert_allclose(rates, [1 / y[~IS_TIGHT].mean(), 1 / y[IS_TIGHT].mean()], rtol=0.03)
 
 
+@pytest.mark.slow
 def test_two_tight_states_beside_a_far_wide_one_stay_apart():
     states = np.tile(np.repeat([2, 0, 2, 1], [60, 10, 60, 10]), 5)
     y = np.random.default_rng(0).normal(
@@ -97,7 +98,8 @@ def test_two_tight_states_beside_a_far_wide_one_stay_apart():
     assert_allclose(loc, [y[states == k].mean() for k in range(3)], rtol=0.01)
 
 
-@pytest.mark.parametrize("width", [20, pytest.param(50, marks=slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("width", [20, 50])
 def test_many_columns_do_not_merge_plain_states(width):
     states = np.arange(600) // 10 % 2
     y = np.random.default_rng(0).normal(size=(600, width)) + states[:, None]

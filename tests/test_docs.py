@@ -43,10 +43,10 @@ def anchors(page):
 
 
 def example(page):
-    is_slow = page.stem in ("checking", "pooling", "selection")
-    return pytest.param(page, id=page.stem, marks=[pytest.mark.slow] * is_slow)
+    return pytest.param(page, id=page.stem)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [example(page) for page in PAGES if blocks(page)])
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

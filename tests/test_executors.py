@@ -11,6 +11,8 @@ from series import gaussian_series
 
 import bayeshmm as bh
 
+pytestmark = pytest.mark.slow
+
 MODEL = bh.HMM(2, bh.Gaussian())
 Y, _ = gaussian_series()
 

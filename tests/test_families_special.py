@@ -157,6 +157,7 @@ def test_multinomial_rows_may_have_their_own_totals():
         fit.simulate(3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "family", [bh.Gamma(), bh.Weibull(), bh.Beta(), bh.StudentT(), bh.VonMises()], ids=repr
 )
@@ -266,6 +267,7 @@ def test_large_poisson_draws_step_where_the_distribution_function_does(rate):
     np.testing.assert_array_equal(drawn, [counts, counts + 1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "law"),
     [

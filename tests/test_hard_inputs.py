@@ -77,6 +77,7 @@ def test_narrow_channels_with_a_large_positive_log_density():
     assert row["se"] == pytest.approx(y[PATH[:90] == 0, 0].std() / np.sqrt(n), rel=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["ml", "map", "gibbs", "nuts"])
 def test_a_ring_keeps_its_zeros(method):
     allowed = np.eye(6, dtype=bool) | np.roll(np.eye(6, dtype=bool), 1, axis=1)
@@ -125,6 +126,7 @@ def test_a_sequence_that_the_model_cannot_produce():
     assert_array_equal(stream.update("b"), [0, 1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["ml", "map", "bayes"])
 def test_five_states_asked_of_data_that_hold_two(method):
     y = gaussian_series(loc=(0, 10), stay=0.97)[0]
@@ -159,6 +161,7 @@ def test_a_long_run_of_one_value():
         assert "state" in str(error)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "family, other",
     [(bh.Gaussian(), 7.0), (bh.MultivariateGaussian(), 7.0), (bh.MultivariateGaussian(), Y)],
@@ -171,6 +174,7 @@ def test_a_constant_or_duplicated_column(family, other):
         model.fit_ml(frame)
 
 
+@pytest.mark.slow
 def test_a_small_concentration():
     path = np.repeat([0, 1], 150)
     y = np.random.default_rng(0).normal(8.0 * path)

@@ -207,6 +207,7 @@ def test_terms_and_groups():
     np.testing.assert_array_equal(params["scale_by_group"].sel(site=["p", "q"]), [[1, 2], [3, 4]])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "family",
     [

@@ -104,6 +104,7 @@ def test_results_at_covariate_values(truth, estimate, frame):
     assert again.score(frame) == pytest.approx(estimate.log_likelihood)
 
 
+@pytest.mark.slow
 def test_labels_masks_and_the_prior():
     allowed = np.array([[1, 1, 1], [0, 1, 1], [1, 1, 0]], bool)
     transitions = bh.LogitTransitions(["x", "sex"], allowed, slope_scale=0.5)
@@ -260,6 +261,7 @@ def entering_model(size, moves):
     return bh.HMM(size, {"y": bh.Gaussian()}, transitions=moves, initial=first, order_by="y_loc")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size, method", [(3, "fit_ml"), (4, "fit_map")])
 def test_order_by_holds_where_a_state_may_not_stay(size, method):
     model = entering_model(size, bh.LogitTransitions(["x"], allowed=entering(size)))
@@ -270,6 +272,7 @@ def test_order_by_holds_where_a_state_may_not_stay(size, method):
         assert model.with_params(**fit.params).score(data) == pytest.approx(fit.log_likelihood)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "size, moves",
     [

@@ -11,6 +11,8 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
+pytestmark = pytest.mark.slow
+
 FOLDER = Path(__file__).parent.parent / "models"
 
 

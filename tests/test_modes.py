@@ -36,7 +36,7 @@ def cases():
     for family in CASES:
         for number, chains in enumerate([4, 1, 3, 2]):
             for sampler in ("gibbs", "nuts"):
-                is_quick = number == 0 and (sampler == "gibbs" or family == "Gaussian")
+                is_quick = (family, number, sampler) == ("Gaussian", 3, "gibbs")
                 marks = [] if is_quick else pytest.mark.slow
                 yield pytest.param(family, number, sampler, chains, marks=marks)
 

@@ -69,12 +69,11 @@ def numpyro_model(mcmc, draws, volatile, **_):
 CLAIMS = [first_fit, transition_uncertainty, ml_map_bayes, diagnostics, numpyro_model]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("path", "claims"),
     [
-        pytest.param(
-            path, claims, id=path.stem, marks=[pytest.mark.slow] * (claims is numpyro_model)
-        )
+        pytest.param(path, claims, id=path.stem)
         for path, claims in zip(NOTEBOOKS, CLAIMS, strict=True)
     ],
 )

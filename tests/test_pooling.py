@@ -61,6 +61,7 @@ def test_thirty_groups_of_200_steps_sample_without_divergences():
         assert abs(table["mean"][name] - value) < 3 * table["sd"][name]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::bayeshmm.FitWarning")
 def test_pooling_beats_separate_fits_on_short_groups(short):
     post, frame, leave, loc = short
@@ -135,6 +136,7 @@ def test_a_new_group_is_integrated_over_the_population():
     assert means.std() == pytest.approx(np.sqrt(4 + 1.5**2 / 2), rel=0.06)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("num_draws", [1, 400])
 def test_many_new_groups_are_integrated_one_by_one(num_draws):
     rng = np.random.default_rng(0)

@@ -140,6 +140,7 @@ assert after == before, [name for name in after if after[name] != before[name]]
 """
 
 
+@pytest.mark.slow
 def test_a_new_process_on_one_core_keeps_its_settings_and_draws_alike(posterior, tmp_path):
     tests = Path(__file__).parent
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, [tests, tests.parent]))}

@@ -162,6 +162,7 @@ def test_origins_and_units_do_not_matter(frame):
     assert other.log_likelihood == pytest.approx(fit.log_likelihood - 339 * np.log(1000), abs=1e-3)
 
 
+@pytest.mark.slow
 def test_nuts_is_as_good_far_from_the_origin(frame):
     moved = frame.assign(y=1e9 + 1000 * frame.y, x=2000 + frame.x)
     gibbs = SWITCHING.fit_bayes(frame, sampler="gibbs").summary().filter(like="lag1", axis=0)

@@ -175,6 +175,7 @@ def test_long_run_frequencies_meet_the_stationary_distribution():
     np.testing.assert_allclose(KNOWN.stationary(), np.linalg.matrix_power(MOVES, 200)[0])
 
 
+@pytest.mark.slow
 def test_fits_are_saved_and_plotted(mixture, xor, days, tmp_path):
     for i, fit in enumerate([mixture, xor[0], CHAIN.fit_bayes(days), KNOWN]):
         fit.save(tmp_path / f"{i}.nc")

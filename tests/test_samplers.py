@@ -74,6 +74,7 @@ def closed_forms(frame, path):
             yield f"u_v_covariance_matrix[{k}, {name}, {name}]", variance
 
 
+@pytest.mark.slow
 @both_samplers
 def test_known_states_give_the_closed_form(sampler):
     frame, path = every_family()
@@ -142,6 +143,7 @@ def test_gibbs_refuses_a_prior_that_is_not_conjugate():
         model.fit_bayes(gaussian_series()[0], sampler="gibbs")
 
 
+@pytest.mark.slow
 def test_the_prior_predictive_follows_the_priors():
     allowed = [[True, True], [False, True]]
     family = bh.Poisson(dist.Normal(1.0, 2.0))

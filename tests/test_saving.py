@@ -96,6 +96,7 @@ def test_prior_draws_are_not_filed_as_a_posterior(posterior, tmp_path):
     assert set(container.read(tmp_path / "fit.nc")) == {"prior", "observed_data", "bayeshmm"}
 
 
+@pytest.mark.slow
 def test_a_new_process_gives_identical_results(posterior, saved):
     code = (
         "import sys, bayeshmm as bh; fit = bh.load(sys.argv[1]); "
@@ -187,6 +188,7 @@ def test_subclasses_keep_their_own_fields(posterior, tmp_path):
     np.testing.assert_array_equal(reloaded(fit, tmp_path, families=[Traced]).elbo, fit.elbo)
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_an_error_and_not_a_crash(saved, tmp_path):
     pytest.importorskip("resource")
     path = tmp_path / "fit.nc"

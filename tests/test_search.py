@@ -26,6 +26,7 @@ def test_rare_tight_states_beside_a_common_wide_one():
         assert THREE.fit_ml(y).log_likelihood > THREE.with_params(**truth).score(y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("restarts", [6, 40])
 def test_more_restarts_never_do_worse(restarts):
     for y, _ in map(unbalanced, range(100, 106)):
@@ -33,6 +34,7 @@ def test_more_restarts_never_do_worse(restarts):
         assert THREE.fit_ml(y, restarts=restarts).log_likelihood > usual - 1e-5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("start", [1270, 23_400, 44_650])
 @pytest.mark.parametrize("loc, scale", [(8, 1), (1.5, 0.01)])
 def test_an_episode_anywhere_in_long_data_is_found(start, loc, scale):

@@ -86,6 +86,7 @@ def test_bic_on_the_earthquakes(reference, initial, best, bic):
     assert result.best == best
 
 
+@pytest.mark.slow
 def test_priors_beat_ml_on_short_series():
     scores = []
     for seed in range(25):

@@ -151,6 +151,7 @@ def test_draws_of_a_cut_prior_keep_whole_vectors():
     assert np.corrcoef(draws["scale"][0].T)[0, 1] > 0.95
 
 
+@pytest.mark.slow
 def test_numpyro_keeps_to_an_order_within_bounds():
     model = bh.HMM(2, bh.Gaussian(scale=ordered_normal(2))).numpyro_model(Y)
     made = initialize_model(jax.random.key(0), model)

@@ -46,6 +46,7 @@ def run(version):
     return json.loads(done.stdout)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not tuning.IS_TESTED, reason="every other test runs plain JAX here")
 def test_plain_jax_gives_the_same_results():
     plain, tuned = run("untested"), run("installed")

@@ -160,6 +160,7 @@ def test_every_kind_of_prior_gives_the_exact_evidence(many_channels):
     assert np.diff(plain_steps(hidden, 15)).min() > -1e-9
 
 
+@pytest.mark.slow
 def test_families_with_hidden_choices_of_their_own_ascend():
     rng = np.random.default_rng(3)
     path = (rng.random(120) < 0.1).cumsum() % 2
