@@ -45,6 +45,13 @@ def test_a_tight_state_keeps_its_spread(ratio):
         assert_allclose(np.sort(method(y).params["scale"]), sample_spreads(y), rtol=0.05)
 
 
+def test_a_few_very_tight_steps_within_a_wide_state_are_found():
+    states = np.repeat([0, 2, 0, 1, 0, 2], [40, 190, 30, 10, 30, 190])
+    loc, scale = np.array([0, 0.3, 2.7]), np.array([0.4, 5e-5, 0.45])
+    y = np.random.default_rng(0).normal(loc[states], scale[states])
+    assert (bh.HMM(3, bh.Gaussian()).fit_map(y).decode() == states).mean() > 0.99
+
+
 def test_a_rare_wide_state_keeps_its_spread_and_its_steps():
     y = np.random.default_rng(0).normal(5.0 * IS_TIGHT, np.where(IS_TIGHT, 1, 1e-4))
     assert_allclose(np.sort(TWO.fit_bayes(y).params["scale"]), sample_spreads(y)[::-1], rtol=0.05)

@@ -37,6 +37,7 @@ _LEAPFROG = 1.5
 # Work is states times steps. Sampling longer stops at this much, some 10 s of one core.
 _BUDGET = 1e9
 _OVERHEAD = 1000  # the work that an iteration costs on no data at all
+_A_PARAMETER = 20  # and that for each parameter, where there are many
 
 
 class Run(NamedTuple):
@@ -129,7 +130,8 @@ class Sampling:
     def _work(self) -> float:
         """Of one sweep. The matrix product starts to tell at about 16 states."""
         size = self.joint.num_states
-        return len(self.batch.first) * size * (1 + size / 32) + _OVERHEAD
+        overhead = max(_OVERHEAD, _A_PARAMETER * self.joint.num_free)
+        return len(self.batch.first) * size * (1 + size / 32) + overhead
 
     def _affordable(self, sweeps: float) -> int:
         """The most iterations a draw that the budget allows, if each costs `sweeps`."""

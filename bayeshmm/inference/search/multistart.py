@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -77,6 +77,8 @@ class Multistart:
             guess = self.problem.from_guess(self.guesser.guess(0, self.seed), _WEIGHTS[0], no_tick)
             ends = self.climbed(self._variations(begin_at(guess), False), 3)
         ends = self.varied(ends, is_agreed)
+        if self.failures and not is_agreed and not self.problem.joint.uses_prior:
+            ends = self.merged(ends, self._by_way_of_priors())
         if restarts is not None and restarts > used:
             more = self.climbed(self._short_runs(range(used, restarts)), max(3, restarts // 4))
             ends = self.varied(self.merged(ends, more), False)
@@ -150,6 +152,13 @@ class Multistart:
             if not any(repeats(end, other) for other in kept):
                 kept.append(end)
         return kept
+
+    def _by_way_of_priors(self) -> list[Optimum]:
+        """Optima from those under weak priors, since a collapse may have cut a good run short."""
+        guide = self.problem.guide
+        guided = replace(self, problem=replace(self.problem, joint=guide), failures=[]).run(None)
+        starts = [begin_at(end.packed) for end in guided[:2]]
+        return self.climbed(self.after_short_runs(starts, "Climbing"), 2)
 
     def _short_runs(self, numbers: range) -> list[Optimum]:
         task = partial(_run_from_guess, self.problem, self.guesser, self.seed, self._steps)

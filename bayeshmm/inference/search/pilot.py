@@ -9,6 +9,7 @@ from bayeshmm.inference.optimise.collapse import on_repeated_value
 from bayeshmm.inference.optimise.optimum import Optimum, begin_at
 from bayeshmm.inference.optimise.problem import Problem
 from bayeshmm.inference.search.init import Init
+from bayeshmm.inference.search.multistart import WAVE
 from bayeshmm.inference.search.search import Search
 from bayeshmm.model.conjugate.base import Goal
 from bayeshmm.model.joint import Joint
@@ -18,7 +19,8 @@ from bayeshmm.support.workers import no_tick
 
 _SEARCHES = 3  # after the first
 _CLIMBS = 8  # between searches; each can tighten a state of n steps about root n times
-_SAME = 0.5  # in log-likelihood
+_SAME, _CLEAR = 0.5, 20.0  # in log-likelihood
+_LONGEST = 5000  # steps; in longer data, a state of any real share outweighs the prior
 
 
 def under_suited_priors(
@@ -41,6 +43,8 @@ def under_suited_priors(
         if not optima or (goal == "map" and not optima[0].converged):
             break
         suited, leader = _settled(model, usual, joint, goal, search.problem, optima[0])
+        if suited is usual and (unheld := _held_back(usual, search, optima[0], restarts, init)):
+            suited, leader = _settled(model, usual, joint, goal, search.problem, unheld)
         if suited is joint:
             break
         again = replace(search, problem=Problem.of(suited, search.problem.batch, goal))
@@ -52,6 +56,19 @@ def under_suited_priors(
         if abs(found[0].log_likelihood - leader.log_likelihood) < _SAME:
             break
     return joint, optima
+
+
+def _held_back(
+    usual: Joint, search: Search, leader: Optimum, restarts: int | None, init: Init | None
+) -> Optimum | None:
+    """A far better fit that ML finds from the leader: a few steps too tight for the usual prior."""
+    problem = search.problem
+    is_long = problem.batch.real.sum() > _LONGEST
+    if is_long or init is not None or (restarts or WAVE) < WAVE or not problem.uses_em:
+        return None
+    likelihood = replace(problem, joint=usual.for_estimator("ml"))
+    best = replace(search, problem=likelihood, margin=0, failures=[]).past(leader.packed, _CLEAR)
+    return None if best is None else best._replace(packed=problem.nudged(best.packed))
 
 
 def _settled(

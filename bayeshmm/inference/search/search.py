@@ -67,6 +67,13 @@ class Search:
         """The optima above these packed parameters."""
         return self._to_the_top([begin_at(self.problem.inside(packed)) for packed in starts])
 
+    def past(self, start: np.ndarray, gain: float) -> Optimum | None:
+        """The optimum that a split and a merge lead to from near `start`, if it gains this much."""
+        multistart = self._whole
+        near = multistart.climbed(multistart.after_short_runs([begin_at(start)], "Climbing"), 1)
+        best = multistart.varied(near, True)
+        return best[0] if near and best[0].objective > near[0].objective + gain else None
+
     def merged(self, optima: list[Optimum], more: list[Optimum]) -> list[Optimum]:
         return self._whole.merged(optima, more)
 
