@@ -31,6 +31,7 @@ SAMPLERS = ("auto", "nuts", "gibbs")
 _GIBBS_WARMUP = 100
 _WARMUP_AUTOCORRELATIONS = 20  # Gibbs warms up for at least this many autocorrelation times
 _TARGETS = (0.8, 0.95, 0.99)  # acceptance rates for NUTS, each tried if the last diverged
+_MOST_WEIGHED = 2000  # free parameters; the curvature at each mode would take minutes
 _LONG_TRAJECTORY = 100  # leapfrog steps
 # One leapfrog step costs about this many Gibbs sweeps.
 _LEAPFROG = 1.5
@@ -119,8 +120,8 @@ class Sampling:
 
     @property
     def has_curvature(self) -> bool:
-        """Whether there is room for the matrix that NUTS and the weighing of modes need."""
-        return self.joint.num_free <= limits.MAX_FREE
+        """Whether the matrix that NUTS and the weighing of modes need is worth its time."""
+        return self.joint.num_free <= min(limits.MAX_FREE, _MOST_WEIGHED)
 
     @property
     def _starts(self) -> list:
