@@ -49,7 +49,7 @@ class Process:
     def can_leave(self) -> Array:
         """Whether each state (K,) has a move to another."""
         members = self.space.members
-        reached = jax.vmap(in_logs(self.transition).at(1).push)(safe_log(1.0 * members))
+        reached = jax.vmap(in_logs(self.transition).at(1).push)(jnp.where(members, 0.0, -jnp.inf))
         return (jnp.isfinite(reached) & ~members).any(1)
 
 

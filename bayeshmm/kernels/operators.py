@@ -41,7 +41,7 @@ class Operator(ABC):
         """log A[:, state], among `size` states."""
         return self.pull(jnp.where(jnp.arange(size) == state, 0.0, -jnp.inf))
 
-    def at(self, t: Array) -> Self:
+    def at(self, t: Any) -> Self:
         """The operator of the move into step t."""
         return jax.tree.map(lambda x: row(x, t), self) if self.by_step else self
 

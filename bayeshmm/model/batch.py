@@ -85,7 +85,8 @@ class Batch:
             return padded
 
         flags = pad(self.first, True), pad(self.real), pad(self.known, -1)
-        return Batch(*map_rows(pad, (self.dynamics, self.observed)), *flags, self.penalty)
+        dynamics, observed = map_rows(pad, (self.dynamics, self.observed))
+        return Batch(dynamics, observed, *flags, self.penalty)
 
     def take(self, steps: np.ndarray) -> "Batch":
         """These steps alone. Each run of them that follows a skip begins a sequence."""
