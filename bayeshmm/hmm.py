@@ -10,6 +10,7 @@ import numpy as np
 
 from bayeshmm.data import Table
 from bayeshmm.inference import estimators
+from bayeshmm.inference.compiling import compiled
 from bayeshmm.inference.prior_draws import draw_prior
 from bayeshmm.inference.search.init import Earlier
 from bayeshmm.inference.variational import approximation
@@ -30,7 +31,7 @@ from bayeshmm.support.precision import double
 from bayeshmm.support.workers import Workers
 from bayeshmm.workflows import comparison
 
-_complete = jax.jit(Joint.complete)
+_complete = compiled(Joint.complete)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

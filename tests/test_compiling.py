@@ -79,6 +79,31 @@ def test_new_names_of_covariates_and_groups():
     assert_names_are_free(work)
 
 
+def test_new_names_in_a_stationary_start_a_mean_field_and_a_plot():
+    def work(name):
+        frame, emissions = pd.DataFrame({name: Y}), {name: bh.Gaussian()}
+        known = bh.HMM(2, emissions, initial="stationary").with_params(
+            transition=CHAIN["transition"], **{f"{name}_loc": [0, 4], f"{name}_scale": 1}
+        )
+        fit = bh.HMM(2, emissions).fit_vi(frame, factorization="mean_field", restarts=1)
+        curves = [line.get_ydata() for line in np.ravel(fit.plot_emissions())[0].lines]
+        return known.packed, fit.packed, *curves
+
+    assert_names_are_free(work)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::bayeshmm.FitWarning")
+def test_new_names_in_a_pooled_fit():
+    def work(name):
+        frame = pd.DataFrame({name: Y, f"{name} site": np.arange(120) // 30})
+        model = bh.HMM(1, {name: bh.Gaussian(loc=bh.Pooled(f"{name} site"))})
+        data = bh.Data(frame, sequence=f"{name} site")
+        return (model.fit_bayes(data, num_chains=1, num_samples=20, num_warmup=20).packed,)
+
+    assert_names_are_free(work)
+
+
 def test_channels_keep_their_own_values_in_shared_code():
     @compiling.compiled
     def shifted(joint, params):

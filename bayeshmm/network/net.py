@@ -10,6 +10,7 @@ from numpyro.distributions import constraints
 
 from bayeshmm.data import Table, as_untimed
 from bayeshmm.data.column import show, show_all
+from bayeshmm.inference.compiling import compiled
 from bayeshmm.inference.refusals import NoEstimateError
 from bayeshmm.model.conjugate.base import Goal
 from bayeshmm.model.conjugate.dirichlet import Dirichlet
@@ -200,18 +201,18 @@ def _split(graph: Graph, stacked: Array) -> dict[Hashable, np.ndarray]:
     return tables
 
 
-@jax.jit
+@compiled
 def _posterior(prior: Dirichlet, counts: Array) -> tuple[Dirichlet, Array]:
     """With the shapes of the gammas that a draw from it needs."""
     posterior = prior.update(counts, {})
     return posterior, posterior.noise()[0]
 
 
-@jax.jit
+@compiled
 def _mode(prior: Dirichlet, counts: Array, fallback: Array) -> Array:
     return prior.update(counts, {}).mode({"probs": fallback})["probs"]
 
 
-@jax.jit
+@compiled
 def _draws(posterior: Dirichlet, log_gamma: Array) -> Array:
     return posterior.draw(log_gamma, None)["probs"]

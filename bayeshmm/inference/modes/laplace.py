@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from bayeshmm.inference.compiling import compiled
 from bayeshmm.inference.labels import relabel
 from bayeshmm.inference.labels.symmetry import Symmetry
 from bayeshmm.inference.optimise import ascent
@@ -130,7 +131,7 @@ def _anchors(joint: Joint, batch: Batch, packed: np.ndarray, step: float = 1e-3)
     return jax.device_get(_anchors_from(joint, packed, slopes))
 
 
-@jax.jit
+@compiled
 def _anchors_from(joint: Joint, packed: Array, slopes: Values) -> Values:
     params = joint.unpack(packed)
     return {p.name: p.anchor_at(params, *slopes[p.name]) for p in joint.pooled if p.size}

@@ -187,7 +187,7 @@ def _update(joint: Joint, at: tuple, params: Values, totals: Totals) -> Array:
 _CHAIN = Method(_weigh, _update)
 
 
-@jax.jit
+@compiled
 def _chain_probs(joint: Joint, batch: Batch, at: tuple) -> Array:
     return _weigh(joint, batch, at)[1].smooth().smoothed
 

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from bayeshmm.data import Table, grid
+from bayeshmm.inference.compiling import compiled
 from bayeshmm.model.emissions.channel import Channel
 from bayeshmm.model.emissions.family import Observed
 from bayeshmm.results.columns import symbols_of
@@ -73,7 +74,7 @@ def frequencies(
     return (total / np.maximum(repeats * probs.sum(0), 1e-300) / np.diff(edges)[:, None])[None]
 
 
-@partial(jax.jit, static_argnums=4)
+@partial(compiled, static_argnums=4)
 def _averaged(
     channel: Channel, draws: Values, observed: Observed, weights: Array, length: int
 ) -> Array:
@@ -85,8 +86,8 @@ def _averaged(
     return jax.lax.map(at, draws)
 
 
-@partial(jax.jit, static_argnums=5)
+@partial(compiled, static_argnums=5)
 def _sample(
-    channel: Channel, words: Array, params: Values, observed: Observed, path: Array, num_states: int
+    channel: Channel, key_data: Array, params: Values, observed: Observed, path: Array, size: int
 ) -> Array:
-    return channel.sample(key_of(words), params, observed, path, num_states)
+    return channel.sample(key_of(key_data), params, observed, path, size)
