@@ -249,3 +249,13 @@ def test_the_spanning_prior_is_a_generalised_inverse_gaussian():
     draws = Spanning(low, high).sample(jax.random.key(0), (20_000,))
     below = integrate.quad(lambda t: law.pdf(np.exp(t)) * np.exp(t), -12, 0)[0]
     assert (draws < 1).mean() == pytest.approx(below, abs=0.012)
+
+
+@pytest.mark.slow
+def test_most_steps_may_be_ten_thousand_times_tighter_than_the_rest():
+    rng, states = np.random.default_rng(0), np.repeat([1, 0, 2, 1, 2, 0, 2], 70)
+    lengths = np.array([1, 4.459, 4.460])[states] * rng.weibull(np.array([5, 3e4, 3e4])[states])
+    angles = rng.vonmises(np.array([-2.8, -1, 2.7])[states], np.array([13, 13, 3e7])[states])
+    for family, y in [(bh.Weibull(), lengths), (bh.VonMises(), angles)]:
+        found = pd.crosstab(states, bh.HMM(3, family).fit_map(y).decode().to_numpy())
+        assert found.shape == (3, 3) and (found.max(axis=1) > 0.95 * found.sum(axis=1)).all()

@@ -136,3 +136,14 @@ def test_a_fit_with_its_symbols_in_another_order_is_read_by_label():
     again = bh.HMM(2, bh.Categorical(["a", "b", "c"])).fit_ml(y, init=first)
     assert_allclose(again.params["probs"], first.params["probs"][:, [1, 2, 0]], atol=1e-4)
     assert again.iterations < 10
+
+
+@pytest.mark.slow
+def test_ml_reaches_a_fit_from_the_truth_where_the_likelihood_is_rugged():
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        probs, moves = rng.dirichlet(np.full(8, 0.6), 3), sticky(3, 0.85)
+        y = [rng.choice(8, p=probs[k]) for k in markov_path(rng, moves, 500)]
+        model = bh.HMM(3, bh.Categorical(8))
+        truth = {"transition": moves, "probs": probs}
+        assert model.fit_ml(y).log_likelihood > model.fit_ml(y, init=truth).log_likelihood - 0.01

@@ -136,7 +136,7 @@ def _keep(table: Table, kept: np.ndarray) -> Table:
         columns={name: values[kept] for name, values in table.columns.items()},
         lengths=lengths[present],
         names=tuple(name for name, keep in zip(table.names, present, strict=True) if keep),
-        past=per_sequence(kept & _leading(table, table.past))[present],
+        past=per_sequence(kept & table.is_past)[present],
         known=None if table.known is None else table.known[kept],
         row_steps=None if np.array_equal(steps, np.arange(lengths.sum())) else steps,
         row_labels=table.labels[rows],

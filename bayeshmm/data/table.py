@@ -83,6 +83,11 @@ class Table:
         """The step of each input row, in the input's order."""
         return np.arange(self.num_steps) if self.row_steps is None else self.row_steps
 
+    @property
+    def is_past(self) -> np.ndarray:
+        """Whether each step is earlier data; see `after`."""
+        return grid.positions(self.lengths) < np.repeat(self.past, self.lengths)
+
     @cached_property
     def labels(self) -> pd.Index:
         """The label of each row in its own array or frame."""

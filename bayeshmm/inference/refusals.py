@@ -19,7 +19,7 @@ def require_moves(joint: Joint, batch: Batch, table: Table) -> None:
     """Raise ValueError if transitions are to be estimated, and no sequence could show one."""
     if joint.dynamics.is_independent or not any(p.size for p in joint.dynamics.parameters):
         return
-    informative = (joint.observed_steps(batch) | (batch.known >= 0))[: table.num_steps]
+    informative = joint.recorded_steps(batch)[: table.num_steps]
     if np.add.reduceat(informative, table.starts, dtype=int).max() > 1:
         return
     raise ValueError(

@@ -94,6 +94,14 @@ class Batch:
         dynamics, observed = map_rows(lambda x: x[steps], (self.dynamics, self.observed))
         return Batch.of(dynamics, observed, first, self.known[steps]).padded()
 
+    def thinned(self, kept: np.ndarray) -> "Batch":
+        """The same steps, with nothing seen at those that are not `kept`."""
+
+        def thin(path: tuple, x: Array) -> Array:
+            return (x.T & kept).T if getattr(path[-1], "key", None) == "seen" else x
+
+        return replace(self, observed=jax.tree.map_with_path(thin, self.observed))
+
     def rows(self, change: Callable[[Array], Array]) -> "Batch":
         """The batch with `change` applied to each array that has a row for each step."""
         names = ("dynamics", "observed", "first", "real", "known")

@@ -100,6 +100,10 @@ class Joint:
         seen = [np.reshape(x["seen"], (len(batch.first), -1)) for x in batch.observed]
         return np.hstack(seen).any(1)
 
+    def recorded_steps(self, batch: Batch) -> np.ndarray:
+        """Whether each step has an observation or a known state."""
+        return self.observed_steps(batch) | (batch.known >= 0)
+
     # The three forms of the parameters.
 
     def pack(self, params: Values) -> Array:

@@ -39,11 +39,11 @@ class Symmetry:
             )
 
         # Most models treat all states alike, and then a swap and a rotation prove it.
-        if keeps(_swapped(size, 0, size - 1)) and keeps(np.roll(np.arange(size), 1)):
+        if keeps(swap(size, 0, size - 1)) and keeps(np.roll(np.arange(size), 1)):
             return cls([np.arange(size)], [np.arange(size)])
         leader = np.arange(size)
         for j in range(size):
-            leaders = (i for i in range(j) if leader[i] == i and keeps(_swapped(size, i, j)))
+            leaders = (i for i in range(j) if leader[i] == i and keeps(swap(size, i, j)))
             leader[j] = next(leaders, j)
 
         def extend(order: list[int]) -> Iterator[np.ndarray]:
@@ -109,7 +109,7 @@ def require_orderable(joint: Joint, order_by: str | None) -> None:
     possible = joint.dynamics.possible
     for state in np.flatnonzero((possible.sum(1) > 2) & ~np.diagonal(possible)):
         reference, *others = np.flatnonzero(possible[state]).tolist()
-        orders = (_swapped(len(possible), reference, other) for other in others)
+        orders = (swap(len(possible), reference, other) for other in others)
         if any((possible[np.ix_(order, order)] == possible).all() for order in orders):
             raise ValueError(
                 f"order_by cannot place the state {joint.states[reference]!r}: the groups' effects "
@@ -140,7 +140,8 @@ def permuted(joint: Joint, draws: Values, orders: np.ndarray) -> Values:
     return draws
 
 
-def _swapped(size: int, i: int, j: int) -> np.ndarray:
+def swap(size: int, i: int, j: int) -> np.ndarray:
+    """The order that exchanges two states."""
     order = np.arange(size)
     order[[i, j]] = j, i
     return order

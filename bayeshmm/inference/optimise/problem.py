@@ -19,6 +19,8 @@ from bayeshmm.support.workers import Tick
 _FIRM = -1e6  # finite, since a mask may forbid the guessed path
 _NEARLY_FIRM = -6.0
 _NUDGE = 0.001
+_FAR = 80  # steps; each changes a spread by a bounded factor, and it may have far to go
+_SCATTER = 0.4  # a unit of a mean is 2.5 standard deviations of the data
 
 
 @dataclass(frozen=True)
@@ -65,9 +67,15 @@ class Problem:
         if self.uses_em:
             packed = self._guided(self.guide, path, _FIRM, packed, tick)
             return self._guided(self.joint, path, _NEARLY_FIRM, packed, tick)
-        # A spread shrinks by a bounded factor in each step, and may have far to go.
-        packed = _ascend(self.joint, self._hinted(path, _FIRM), packed, 60, 3.0, tick).packed
+        packed = _ascend(self.joint, self._hinted(path, _FIRM), packed, _FAR, 3.0, tick).packed
         return self.nudged(packed)
+
+    def scattered(self, count: int, seed: int) -> list[np.ndarray]:
+        """Parameters about the priors' typical values, as far apart as the data's are."""
+        target = ascent.Objective(self.joint, self.batch, False)
+        centre = ascent.unconstrain(self.joint, self.guide.pack(self.guide.start))
+        noise = np.random.default_rng(seed).normal(0, _SCATTER, (count, len(centre)))
+        return [target.at(point).fit.packed for point in centre + noise]
 
     def inside(self, packed: np.ndarray) -> np.ndarray:
         """`packed`, off any boundary where a prior has no density, as at the zeros of ML."""
@@ -75,10 +83,10 @@ class Problem:
             return packed
         return packed if self.evaluate(packed).objective > -np.inf else self.nudged(packed)
 
-    def nudged(self, packed: np.ndarray) -> np.ndarray:
+    def nudged(self, packed: np.ndarray, share: float = _NUDGE) -> np.ndarray:
         """`packed`, a little way off every boundary, since no climb can leave one."""
         moved = self._on_edge(packed) | probabilities(self.joint)
-        return packed + _NUDGE * moved * (self.joint.pack(self.joint.start) - packed)
+        return packed + share * moved * (self.joint.pack(self.joint.start) - packed)
 
     def climb(self, max_iter: int, tol: float, start: Optimum, tick: Tick) -> Optimum:
         """Go on from `start`, until `max_iter` steps have been taken in all."""
@@ -109,7 +117,7 @@ class Problem:
         hinted = self._hinted(guess, weight)
         if self.uses_em:
             return em.step(joint, hinted, packed)[1]
-        return _ascend(joint, hinted, packed, 20, 1.0, tick).packed
+        return _ascend(joint, hinted, packed, _FAR, 1.0, tick).packed
 
 
 def decode(joint: Joint, batch: Batch, packed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

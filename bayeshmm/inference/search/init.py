@@ -9,6 +9,7 @@ from bayeshmm.data import Table
 from bayeshmm.inference.labels.relabel import matching
 from bayeshmm.inference.labels.symmetry import Symmetry, state_axes
 from bayeshmm.inference.optimise.problem import Problem, decode
+from bayeshmm.inference.search.starts import overlap
 from bayeshmm.model.joint import Joint
 from bayeshmm.model.parameters.parameter import Parameter, checked
 from bayeshmm.model.parameters.transforms import Simplex
@@ -43,10 +44,8 @@ class Init(NamedTuple):
         if self.path is None:
             pivot = self.values or joint.unpack(packed)
             return matching(joint, symmetry, joint.unpack(packed), pivot)
-        path = decode(joint, problem.batch, packed)[0]
-        together = np.zeros((joint.num_states, joint.num_states))
-        np.add.at(together, (self.path, path), problem.batch.real)
-        return symmetry.cheapest(-together[None])[0]
+        path = np.where(problem.batch.real, decode(joint, problem.batch, packed)[0], -1)
+        return symmetry.cheapest(-overlap(self.path, path, joint.num_states)[None])[0]
 
 
 def read_init(joint: Joint, table: Table, init: Mapping[str, Any] | Earlier | None) -> Init | None:

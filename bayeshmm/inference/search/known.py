@@ -1,4 +1,4 @@
-"""Data that leave no state hidden, so that there is nothing to search for."""
+"""Data that leave no state hidden, so that there are no paths to search."""
 
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.emissions.visible import Visible

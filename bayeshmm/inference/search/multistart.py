@@ -8,7 +8,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from bayeshmm.inference.labels.relabel import in_order, matching
-from bayeshmm.inference.labels.symmetry import Symmetry
+from bayeshmm.inference.labels.symmetry import Symmetry, swap
 from bayeshmm.inference.optimise.collapse import collapse
 from bayeshmm.inference.optimise.optimum import Optimum, begin_at, best_first
 from bayeshmm.inference.optimise.problem import Problem, decode, decode_scores
@@ -28,6 +28,10 @@ _HOPELESS = 200  # a short run this far behind the best is climbed no further
 _WEIGHTS = (-6.0, -6.0, -2.5, -6.0, -1.5, -4.0, -2.5)
 _MANY = 30  # parameters a state
 _PLAIN_ROUNDS = 6
+_RUGGED = 3.0  # with another peak within this of the best, there may well be a higher one
+_SHAKES, _SHAKE_ROUNDS = 18, 4
+_STRETCH = 10  # steps that are left out together
+_BLUR = 0.05
 # How far a move's expected gain may be too low: in all, and for each step of the state it splits.
 _DOUBT, _DOUBT_A_STEP = 15, 0.1
 
@@ -79,6 +83,7 @@ class Multistart:
         ends = self.varied(ends, is_agreed)
         if self.failures and not is_agreed and not self.problem.joint.uses_prior:
             ends = self.merged(ends, self._by_way_of_priors())
+        ends = self._shaken(ends)
         if restarts is not None and restarts > used:
             more = self.climbed(self._short_runs(range(used, restarts)), max(3, restarts // 4))
             ends = self.varied(self.merged(ends, more), False)
@@ -153,6 +158,25 @@ class Multistart:
                 kept.append(end)
         return kept
 
+    def _shaken(self, ends: list[Optimum]) -> list[Optimum]:
+        """`ends`, and more from near the best few if the likelihood is rugged there.
+
+        A fit to a random half of the data lies about as far off as the next peak does. This is
+        bootstrap restarting (Wood, 2001).
+        """
+        rng = np.random.default_rng([self.seed, WAVE])
+        for _ in range(0 if self.problem.joint.uses_prior else _SHAKE_ROUNDS):
+            close = [end for end in ends[:3] if end.objective > ends[0].objective - _RUGGED]
+            if len(close) < 2:
+                break
+            items = [(close[i % len(close)], rng.integers(2**31)) for i in range(_SHAKES)]
+            task = partial(_run_from_half, self.problem, self._steps)
+            runs = self.each(task, items, "Varying the best", 2 * _SHORT_RUN)
+            ends = self.merged(ends, self.climbed(runs, 4))
+            if ends[0].objective < close[0].objective + 0.05:
+                break
+        return ends
+
     def _by_way_of_priors(self) -> list[Optimum]:
         """Optima from those under weak priors, since a collapse may have cut a good run short."""
         guide = self.problem.guide
@@ -226,15 +250,21 @@ def _run_from_move(problem: Problem, steps: int, item: tuple[Move, Values], tick
     return problem.climb(steps, _ROUGH, begin_at(problem.from_path(move.guess, near, tick)), tick)
 
 
+def _run_from_half(problem: Problem, steps: int, item: tuple[Optimum, int], tick: Tick) -> Optimum:
+    (end, seed), size = item, len(problem.batch.first)
+    kept = np.random.default_rng(seed).random(size // _STRETCH + 1).repeat(_STRETCH)[:size] < 0.5
+    half = replace(problem, batch=problem.batch.thinned(kept))
+    moved = half.climb(steps // 2, _ROUGH, begin_at(problem.nudged(end.packed, _BLUR)), tick)
+    return problem.climb(steps, _ROUGH, begin_at(problem.nudged(moved.packed, _BLUR)), tick)
+
+
 def _swaps(joint: Joint, symmetry: Symmetry, end: Optimum) -> list[Optimum]:
     """`end` with two states exchanged, for pairs that the model tells apart."""
     block = {state: i for i, states in enumerate(symmetry.blocks) for state in states}
     pairs = [(i, j) for i, j in itertools.combinations(block, 2) if block[i] != block[j]]
     starts = []
     for i, j in sorted(pairs, key=lambda pair: abs(pair[0] - pair[1]))[:30]:
-        order = np.arange(joint.num_states)
-        order[[i, j]] = j, i
-        swapped = joint.unpack(in_order(joint, end.packed, order))
+        swapped = joint.unpack(in_order(joint, end.packed, swap(joint.num_states, i, j)))
         for p in joint.parameters:
             if isinstance(p.transform, Simplex):
                 # The mask may not fit the new labels, and EM cannot leave a zero.

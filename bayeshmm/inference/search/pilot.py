@@ -75,17 +75,16 @@ def _settled(
     model: Specification, usual: Joint, joint: Joint, goal: Goal, problem: Problem, leader: Optimum
 ) -> tuple[Joint, Optimum]:
     """Priors that suit `leader`, once it has climbed under them."""
-    heights = [leader.log_likelihood]
+    heights, batch = [leader.log_likelihood], problem.batch
     for _ in range(_CLIMBS):
         params = _unshrunk(usual, problem, leader)
-        suited = rescaled(model, usual, problem.batch, params, leader.occupancy)
-        if suited is not usual:
+        suited = rescaled(model, usual, batch, params, leader.occupancy)
+        if suited is not usual and (mute := on_repeated_value(joint, batch, leader.packed)).any():
             # A state on one repeated value would draw the prior ever tighter, so it has no say.
-            steps = leader.occupancy * ~on_repeated_value(joint, problem.batch, leader.packed)
-            suited = rescaled(model, usual, problem.batch, params, steps)
+            suited = rescaled(model, usual, batch, params, leader.occupancy * ~mute)
         if suited is joint:
             break
-        problem = Problem.of(suited, problem.batch, goal)
+        problem = Problem.of(suited, batch, goal)
         end = problem.climb(100, 1e-2, begin_at(leader.packed), no_tick)
         if end.objective == -np.inf:
             break

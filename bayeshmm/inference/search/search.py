@@ -44,12 +44,7 @@ class Search:
         """
         joint = self.problem.joint
         if reveals_states(joint, self.problem.batch):
-            # No guess could differ from the next, so one start will do.
-            if init is None or not init.is_whole:
-                given = {} if init is None else init.values
-                packed = self.problem.from_guess(self.problem.batch.known, -np.inf, no_tick)
-                init = Init(joint.unpack(packed) | given, True)
-            restarts = 1
+            return self._given_states(restarts, init)
         if init is None:
             return self._from_guesses(restarts)
         if restarts is not None and restarts < WAVE:
@@ -76,6 +71,24 @@ class Search:
 
     def merged(self, optima: list[Optimum], more: list[Optimum]) -> list[Optimum]:
         return self._whole.merged(optima, more)
+
+    def _given_states(self, restarts: int | None, init: Init | None) -> list[Optimum]:
+        """Optima where no guess of the states could differ from the next.
+
+        EM then has one start. A gradient may still meet several peaks, as a shared mean does.
+        """
+        problem, joint = self.problem, self.problem.joint
+        if init is not None and init.is_whole:
+            start, restarts = joint.start | init.values, restarts or 1
+        else:
+            start = joint.unpack(problem.from_guess(problem.batch.known, -np.inf, no_tick))
+            start |= {} if init is None else init.values
+        found = self.finish([joint.pack(start)])
+        if problem.uses_em or restarts == 1:
+            return found
+        others = problem.scattered((restarts or 2 * WAVE) - 1, self.seed)
+        runs = self._whole.after_short_runs([*map(begin_at, others)], "Trying start values")
+        return self.merged(found, self._finish_best(self._whole.climbed(runs, 3)))
 
     def _from_guesses(self, restarts: int | None) -> list[Optimum]:
         stretches = Stretches.of(self.problem.joint, self.problem.batch)

@@ -111,7 +111,12 @@ def renamed_to_match(labels: np.ndarray, others: np.ndarray, num_states: int) ->
     """`labels` under the names that agree with `others` at the most steps. -1 stays -1."""
     from scipy.optimize import linear_sum_assignment
 
-    both = (others >= 0) & (labels >= 0)
-    overlap = np.zeros((num_states, num_states))
-    np.add.at(overlap, (labels[both], others[both]), 1)
-    return np.append(linear_sum_assignment(overlap, maximize=True)[1], -1)[labels]
+    names = linear_sum_assignment(overlap(labels, others, num_states), maximize=True)[1]
+    return np.append(names, -1)[labels]
+
+
+def overlap(labels: np.ndarray, others: np.ndarray, num_states: int) -> np.ndarray:
+    """How many steps have each pair of a label and another, (K, K). -1 is no label."""
+    both, counts = (others >= 0) & (labels >= 0), np.zeros((num_states, num_states))
+    np.add.at(counts, (labels[both], others[both]), 1)
+    return counts

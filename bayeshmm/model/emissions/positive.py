@@ -83,9 +83,8 @@ class Weibull(PositiveFamily):
     def default_priors(self, y: np.ndarray) -> dict[str, dist.Distribution]:
         # The sd of log y is 1.28 / concentration. Climbs begin at the prior's mean, which must be
         # low enough that the power of the largest value does not overflow.
-        rate = _log_within(y) / 2
-        shape = 20 * rate / max(np.log(y.max() / y.mean()), 10 * rate)
-        return {"scale": _size_prior(y), "concentration": dist.Gamma(shape, rate)}
+        rate = max(_log_within(y) / 2, np.log(y.max() / y.mean()) / 10)
+        return {"scale": _size_prior(y), "concentration": dist.Gamma(2.0, rate)}
 
     def distribution(self, scale: Array, concentration: Array) -> dist.Distribution:
         return dist.Weibull(scale, concentration)

@@ -61,8 +61,8 @@ class LabelledArray:
                 _require_distinct(labels)
                 shape = (*self.shape[:axis], *map(len, levels), *self.shape[axis + 1 :])
                 values = np.full(shape, np.nan)
-                places: list = list(map(_places, zip(*cells, strict=True), levels))
-                values[tuple([slice(None)] * axis + places)] = self.values
+                index: list = list(map(places, zip(*cells, strict=True), levels))
+                values[tuple([slice(None)] * axis + index)] = self.values
                 names = dim if isinstance(dim, tuple) else (None,) * len(levels)
                 return LabelledArray(
                     values,
@@ -203,11 +203,12 @@ def _stacked(labels: Labels | None, rows: list) -> LabelledArray:
 def _reindexed(values: np.ndarray, axis: int, labels: Labels, wanted: Labels) -> np.ndarray:
     _require_distinct(labels)
     result = np.full((*values.shape[:axis], len(wanted), *values.shape[axis + 1 :]), np.nan)
-    np.moveaxis(result, axis, 0)[_places(labels, wanted)] = np.moveaxis(values, axis, 0)
+    np.moveaxis(result, axis, 0)[places(labels, wanted)] = np.moveaxis(values, axis, 0)
     return result
 
 
-def _places(labels: Labels, among: Labels) -> list[int]:
+def places(labels: Labels, among: Labels) -> list[int]:
+    """The position of each label."""
     place = {name: i for i, name in enumerate(among)}
     return [place[name] for name in labels]
 

@@ -12,7 +12,7 @@ import numpyro.distributions as dist
 from numpyro.distributions import Distribution, constraints
 
 from bayeshmm.data.column import show_all
-from bayeshmm.model.parameters.labelled import Axes, LabelledArray, aligned, with_labels
+from bayeshmm.model.parameters.labelled import Axes, LabelledArray, aligned, places, with_labels
 from bayeshmm.model.parameters.priors import Restricted, Stored, show
 from bayeshmm.model.parameters.spanning import Spanning
 from bayeshmm.model.parameters.supports import (
@@ -93,8 +93,7 @@ class Parameter:
         ours = dict(self.axes)
         for axis, (dim, labels) in enumerate(other.axes):
             if dim not in STATE_DIMS and set(ours.get(dim, ())) == set(labels):
-                place = {name: i for i, name in enumerate(labels)}
-                value = np.take(value, [place[name] for name in ours[dim]], axis)
+                value = np.take(value, places(ours[dim], labels), axis)
         return value
 
     def varies(self) -> np.ndarray:

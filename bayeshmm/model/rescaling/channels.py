@@ -23,7 +23,8 @@ from bayeshmm.support.pytree import Array, Values
 
 _UNLIKELY = 4  # a value is in the tail of a prior this far below its highest log density
 _ROOM = 4  # the factor by which a spanning prior reaches past the values that it is to cover
-_BEYOND = 1e6  # a size this many times from the usual has collapsed, or has no bound
+# A size this many times from the usual has collapsed. A concentration is a spread to the power -2.
+_BEYOND = 1e10
 
 
 def has_default_scales(model: Specification, joint: Joint) -> bool:

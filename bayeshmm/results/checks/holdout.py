@@ -33,7 +33,7 @@ class Holdout:
         head, tail = table.split(holdout)
         joint, joined = model.bind(table, priors=False), tail.after(head)
         batch = joint.read(joined, padded=False)
-        scored = (joint.observed_steps(batch) | (batch.known >= 0))[joined.steps]
+        scored = joint.recorded_steps(batch)[joined.steps]
         if not scored.any():
             raise ValueError(
                 f"holdout={holdout} holds out {tail.num_steps:,} step(s) in which nothing is "

@@ -75,7 +75,7 @@ def _followed_up(joint: Joint, prepared: Prepared) -> np.ndarray:
     """Whether anything is recorded at each step, or later in its sequence."""
     table, batch = prepared
     steps, followed = np.arange(table.num_steps), np.zeros(len(batch.first), bool)
-    recorded = (joint.observed_steps(batch) | (batch.known >= 0))[steps]
+    recorded = joint.recorded_steps(batch)[steps]
     last = np.maximum.reduceat(np.where(recorded, steps, -1), table.starts)
     followed[steps] = steps <= np.repeat(last, table.lengths)
     return followed

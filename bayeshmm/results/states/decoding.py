@@ -6,7 +6,6 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from bayeshmm.data import Table
 from bayeshmm.inference.over_draws import Answer, Query, require_possible, step_scores
 from bayeshmm.inference.passes import queries
 from bayeshmm.model.batch import Batch
@@ -26,7 +25,7 @@ def score(fit: Fitted, data: Any = None, given: Any = None, pointwise: bool = Fa
     """
     prepared = table, batch = fit.prepare(data, given, padded=given is not None or pointwise)
     if given is not None:
-        answer = fit.ask(_total_after, batch, _is_past(table, len(batch.first)))
+        answer = fit.ask(_total_after, batch, np.resize(table.is_past, len(batch.first)))
         fit.require_possible(prepared, answer.each)
     if pointwise:
         scores = fit.ask(step_scores, batch).log_mean
@@ -93,14 +92,6 @@ def _probabilities(fit: Fitted, query: Query, data: Any, given: Any) -> pd.DataF
 def _own(rows: np.ndarray) -> np.ndarray:
     """JAX's arrays are read-only, and a result must not be."""
     return np.require(rows, requirements="W")
-
-
-def _is_past(table: Table, size: int) -> np.ndarray:
-    past = np.zeros(size, bool)
-    past[: table.num_steps] = np.arange(table.num_steps) < np.repeat(
-        table.starts + table.past, table.lengths
-    )
-    return past
 
 
 def _total_after(joint: Joint, batch: Batch, params: Values, key: Array, past: Array) -> Answer:

@@ -8,7 +8,6 @@ import jax
 import numpy as np
 from scipy.special import logsumexp
 
-from bayeshmm.data import grid
 from bayeshmm.inference.over_draws import EFFECTS, Answer, over_draws
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.joint import Joint
@@ -29,8 +28,7 @@ def score_apart(fit: Fitted, prepared: Prepared) -> float:
     table, batch = prepared.table, prepared.batch.padded()
     clusters = np.full(len(batch.first), -1)
     clusters[: table.num_steps] = np.repeat(_clusters(fit.joint, prepared), table.lengths)
-    is_past = grid.positions(table.lengths) < np.repeat(table.past, table.lengths)
-    clusters[np.flatnonzero(is_past)] = -1
+    clusters[np.flatnonzero(table.is_past)] = -1
     draws = blocks.spread_draws(fit, min(len(fit.flat), _DRAWS))
     effects = EFFECTS if len(draws) == 1 else _EFFECTS_A_DRAW
     totals = [
