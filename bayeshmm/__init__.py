@@ -24,14 +24,14 @@ from bayeshmm.model.emissions.family import Family
 from bayeshmm.model.emissions.gaussian import Gaussian
 from bayeshmm.model.emissions.inflated import ZeroInflated
 from bayeshmm.model.emissions.mixture import GaussianMixture
-from bayeshmm.model.emissions.multivariate import MultivariateGaussian
+from bayeshmm.model.emissions.multivariate import MultivariateGaussian, MultivariateStudentT
 from bayeshmm.model.emissions.positive import Gamma, LogNormal, Weibull
 from bayeshmm.model.emissions.proportions import Beta
 from bayeshmm.model.emissions.rates import Exponential, Poisson
 from bayeshmm.model.emissions.real import StudentT
 from bayeshmm.model.emissions.regression.family import Regression
 from bayeshmm.model.parameters.parameter import Shared
-from bayeshmm.model.terms.pooling import Pooled
+from bayeshmm.model.terms.stated import Cyclic, Lags, Linear, Offset, Pooled, Smooth
 from bayeshmm.network import BayesNet
 from bayeshmm.relatives import MarkovChain, Mixture
 from bayeshmm.results.diagnostics import FitWarning
@@ -52,6 +52,7 @@ __all__ = [
     "Binomial",
     "Categorical",
     "Comparison",
+    "Cyclic",
     "Data",
     "Estimate",
     "Exponential",
@@ -63,21 +64,26 @@ __all__ = [
     "GaussianMixture",
     "HiddenMarkov",
     "Hypotheses",
+    "Lags",
+    "Linear",
     "LogNormal",
     "LogitTransitions",
     "MarkovChain",
     "Mixture",
     "Multinomial",
     "MultivariateGaussian",
+    "MultivariateStudentT",
     "NegativeBinomial",
     "NoEstimateError",
     "NormalInverseGamma",
     "NormalInverseWishart",
+    "Offset",
     "Poisson",
     "Pooled",
     "Posterior",
     "Regression",
     "Shared",
+    "Smooth",
     "StudentT",
     "Transitions",
     "VonMises",

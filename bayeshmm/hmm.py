@@ -65,7 +65,7 @@ class HMM(Specification):
         """The model at known values of all its free parameters."""
         joint = self.bind(None, values)
         params = joint.start
-        if joint.initial.is_stationary:
+        if joint.initial.is_stationary and "initial" in params:
             params = jax.device_get(_complete(joint, params))
             given = values.get("initial", params["initial"])
             given = aligned("initial", given, (("state", self.states),), absent=0.0)

@@ -140,6 +140,15 @@ CASES = [
         True, width=2,
     ),
     Case(
+        "heavy vector", bh.MultivariateStudentT(),
+        {"df": [4, 7], "loc": [[0, 1], [4, -3]],
+         "scale_matrix": [[[1, 0.5], [0.5, 1]], [[0.5, -0.2], [-0.2, 2]]]},
+        lambda df, loc, scale_matrix: Joint(
+            stats.multivariate_t(loc, scale_matrix, df),
+            stats.t(df, loc, np.sqrt(np.diag(scale_matrix)))),
+        False, width=2,
+    ),
+    Case(
         "symbol", bh.Categorical(3), {"probs": [[0.8, 0.15, 0.05], [0.1, 0.2, 0.7]]},
         lambda probs: stats.rv_discrete(values=(range(3), probs)), True, 3,
     ),

@@ -137,9 +137,9 @@ def test_bad_input_names_its_cause(truth, frame):
         "'z' is constant": lambda: fit(frame.assign(z=1), ["z"]),
         "no column 'z'": lambda: fit(frame, ["z"]),
         "needs a covariate": lambda: fit(frame, []),
-        "covariates change it": lambda: bh.HMM(
-            2, bh.Gaussian(), transitions=MODEL.transitions, initial="stationary"
-        ),
+        "'x' changes it within one": lambda: bh.HMM(
+            2, MODEL.emissions, transitions=MODEL.transitions, initial="stationary"
+        ).fit_ml(frame),
         "is the reference": lambda: MODEL.with_params(transition_coef=COEF + 1, **wrong),
         r"shape \(2, 2, 2\)": lambda: MODEL.with_params(transition_coef=COEF[0], **wrong),
         "no training data": truth.stationary,

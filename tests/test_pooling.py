@@ -333,12 +333,9 @@ def test_the_numpyro_model_is_the_density_that_is_sampled():
 def test_bad_input_names_its_cause():
     frame = groups_of(3, 10, 0)[0]
     data = bh.Data(frame, sequence="id")
-    for fit in (MODEL.fit_ml, MODEL.fit_map):
-        with pytest.raises(bh.NoEstimateError, match=r"pooled by 'id'.*fit_bayes"):
-            fit(data)
     unlabelled = frame.assign(id=frame["id"].mask(frame["id"] == 1))
     cases = {
-        "one sequence holds both groups": lambda: MODEL.fit_bayes(frame),
+        "row 10: the group is missing, between": lambda: MODEL.fit_bayes(unlabelled),
         "no column 'id'": lambda: MODEL.fit_bayes(frame["y"]),
         "column 'id' has 1": lambda: MODEL.fit_bayes(frame.assign(id=0)),
         "missing in all rows": lambda: MODEL.fit_bayes(bh.Data(unlabelled, sequence=frame["id"])),

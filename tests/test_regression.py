@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
@@ -301,3 +302,20 @@ def test_the_prior_predictive_of_an_autoregression_is_not_the_data():
     model = bh.HMM(1, bh.Regression(lags=1, coef=[10, 0], scale=0.01)).numpyro_model(y)
     trace = numpyro.handlers.trace(numpyro.handlers.seed(model, 0)).get_trace(observed=False)
     np.testing.assert_allclose(trace["observed"]["value"], [y[0]] + [10] * 11, atol=0.05)
+
+
+def test_one_far_row_under_a_very_tight_prior_leaves_a_positive_variance():
+    from bayeshmm.model.conjugate.normal_inverse_wishart import MeanAndCovariance
+    from bayeshmm.model.terms.basis import Basis
+
+    rng = np.random.default_rng(0)
+    terms, residual = np.c_[np.ones(200), rng.normal(size=200)], 30 * rng.normal(size=200)
+    count, scale = np.tile(1e-10 * np.eye(2), (200, 1, 1)), np.full((200, 1, 1), 3e-9)
+    about = None, Basis(np.zeros(2), np.ones(2)), ("coef", "scale"), (2,), True
+    prior = MeanAndCovariance(np.zeros((200, 2, 1)), count, np.full(200, 3.0), scale, *about)
+    cross, squares = (terms.T * residual).T[..., None], residual[:, None, None] ** 2
+    statistics = np.ones(200), terms[:, :, None] * terms[:, None], cross, squares
+    with jax.enable_x64(True):
+        found = prior.update(statistics, {"coef": np.zeros((200, 2))}).scale.ravel()
+    exact = 3e-9 + residual**2 / (1 + (terms**2).sum(1) / 1e-10)
+    np.testing.assert_allclose(found, exact, rtol=0.01)

@@ -1,6 +1,7 @@
 """Gives columns their roles, and packs the rows into a `Table`."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import pandas as pd
 
 from . import clock, column, grid, read, spelling, timing
 from .column import show, show_all
+from .known_states import with_sets
 from .read import Rows
 from .table import Table
 
@@ -19,18 +21,21 @@ class Data:
         values: An array `(T,)` or `(T, D)`, a flat list, a dict of columns, a pandas or Polars
             Series or DataFrame, an xarray DataArray or Dataset, or a list of these, which is
             several sequences. It is copied.
-        sequence: The sequence that each row belongs to. Sequences are independent.
+        sequence: The sequence that each row belongs to, or a list of the columns that name it
+            together. Sequences are independent.
         time: Numbers, dates or periods that order the rows. By default the dates in the index,
             or in the only date column that the model does not read. With no dates, rows are
             consecutive steps in the order given.
         freq: The length of one step: a number, or a pandas frequency such as `"h"`, `"B"` or
             `"MS"`. Skipped times become missing steps. `"rows"` makes each row one step. Evenly
             spaced times need none, nor do trading days where `time` is left out.
-        known_states: The state of each row, missing where it is unknown.
+        known_states: The state of each row, or a set or list of those that it may be. It is
+            missing where nothing is known.
+        weights: How many times each row's sequence counts.
 
-    `sequence`, `time` and `known_states` are each the name of a column or index level, or an
-    array with a value for each row. With a list of sequences, the last two may be a matching
-    list of arrays.
+    All but `freq` are each the name of a column or index level, or an array with a value for each
+    row. With a list of sequences they may be a matching list of arrays, and `weights` a number for
+    each.
 
     >>> Data({"day": [1, 2, 4], "count": [3, 0, 5]}, time="day", freq=1)
     Data(1 sequence, 4 steps; columns 'count')
@@ -44,8 +49,9 @@ class Data:
         time: Any = None,
         freq: Any = None,
         known_states: Any = None,
+        weights: Any = None,
     ) -> None:
-        self._table = _pack(values, sequence, time, freq, known_states)
+        self._table = _pack(values, sequence, time, freq, known_states, weights)
 
     def __repr__(self) -> str:
         return f"Data({self._table.describe()})"
@@ -62,10 +68,17 @@ def as_untimed(data: Any) -> Table:
     """The same where order does not matter, so that no dates are read unless they are stated."""
     if isinstance(data, Table):
         return data
-    return data._table if isinstance(data, Data) else _pack(data, None, None, None, None)
+    return data._table if isinstance(data, Data) else _pack(data)
 
 
-def _pack(values: Any, sequence: Any, time: Any, freq: Any, known_states: Any) -> Table:
+def _pack(
+    values: Any,
+    sequence: Any = None,
+    time: Any = None,
+    freq: Any = None,
+    known_states: Any = None,
+    weights: Any = None,
+) -> Table:
     first = values[0] if isinstance(values, (list, tuple)) and values else values
     if isinstance(first, (Data, Table)):
         raise ValueError(
@@ -79,24 +92,29 @@ def _pack(values: Any, sequence: Any, time: Any, freq: Any, known_states: Any) -
             "A list of arrays or lists is several sequences already. Drop sequence=, or pass "
             "one array or data frame."
         )
-    roles = {"sequence": sequence, "time": time, "known_states": known_states}
+    levels = _sequence_levels(rows, sequence)
+    if len(levels) == 1:
+        sequence, levels = levels[0], ()
+    if rows.lengths is not None and not read.is_scalar(weights) and not read.is_nested(weights):
+        weights = np.repeat(weights, rows.lengths) if len(weights) == len(rows.lengths) else weights
+    roles = {"time": time, "known_states": known_states, "weights": weights}
     held = {role: _role(rows, role, given) for role, given in roles.items() if given is not None}
-    taken = [roles[role] for role in held if _is_name(roles[role], rows)]
+    naming = levels or (() if sequence is None else (sequence,))
+    labels = [_role(rows, "sequence", given) for given in naming]
+    taken = [given for given in (*naming, *roles.values()) if _is_name(given, rows)]
     columns = {name: values for name, values in rows.columns.items() if name not in taken}
     if not columns:
         raise ValueError(f"No column of observations is left besides {show_all(taken)}.")
     if taken and not rows.named:
         columns = dict(enumerate(columns.values()))
     sequence_column = sequence if rows.named and _is_name(sequence, rows) else None
-    categories = _categories(
-        {**columns, sequence_column: held.get("sequence")} if held else columns
-    )
+    categories = _categories(columns | dict(zip(levels or [sequence_column], labels, strict=False)))
 
     lengths = np.array([rows.size]) if rows.lengths is None else rows.lengths
     names: tuple = tuple(range(len(lengths)))
     source = steps = None
     if sequence is not None:
-        member, names = _sequences(held["sequence"], rows)
+        member, names = _sequences(labels, rows)
         lengths = np.bincount(member)
         if (np.diff(member) < 0).any():
             source = np.argsort(member, kind="stable")
@@ -121,7 +139,11 @@ def _pack(values: Any, sequence: Any, time: Any, freq: Any, known_states: Any) -
         part_lengths=rows.lengths,
         step_times=None,
         freq=None,
+        sequence_levels=levels,
     )
+    if weights is not None:
+        column_of = weights if _is_name(weights, rows) else None
+        table = replace(table, weights=_weights(table, on_grid(held["weights"]), column_of))
     if time is not None:
         is_name = _is_name(time, rows)
         times = timing.read(table, held["time"], time if is_name else getattr(time, "name", None))
@@ -149,24 +171,34 @@ def _index_level(rows: Rows, name: Hashable) -> pd.Index | None:
 
 
 def _role(rows: Rows, role: str, given: Any) -> Any:
-    """The values, one a row, that `sequence`, `time` or `known_states` stands for."""
+    """The values, one a row, that an argument such as `time` stands for."""
+    if role == "known_states":
+        return with_sets(_by_row(rows, role, given, lambda x: read.read_vector(_listed(x), role)))
+    return _by_row(rows, role, given, lambda x: read.read_vector(x, role))
+
+
+def _listed(known: Any) -> Any:
+    return with_sets(known) if isinstance(known, list | tuple) else known
+
+
+def _by_row(rows: Rows, role: str, given: Any, vector: Callable[[Any], Any]) -> Any:
     if _is_name(given, rows):
         if given in rows.columns:
             return rows.columns[given]
         if (level := _index_level(rows, given)) is not None:
-            return read.read_vector(level, role)
+            return vector(level)
         raise ValueError(
             f"{role}={show(given)} is not a column. The columns are {show_all(rows.columns)}."
         )
     if rows.lengths is not None and isinstance(given, (list, tuple)) and read.is_nested(given):
-        parts = [read.read_vector(part, role) for part in given]
+        parts = [vector(part) for part in given]
         if len(parts) != len(rows.lengths):
             raise ValueError(f"{role} has {len(parts)} arrays for {len(rows.lengths)} sequences.")
         for i, (part, length) in enumerate(zip(parts, rows.lengths, strict=True)):
             if len(part) != length:
                 raise ValueError(f"sequence {i}: {role} has {len(part)} values for {length} rows.")
         return read.join(parts)
-    values = read.read_vector(given, role)
+    values = vector(given)
     if len(values) != rows.size:
         raise ValueError(
             f"{role} has {len(values)} values for {rows.size} rows. Give one value a row, or the "
@@ -184,17 +216,64 @@ def _categories(columns: dict[Hashable, Any]) -> dict[Hashable, tuple]:
     }
 
 
-def _sequences(labels: Any, rows: Rows) -> tuple[np.ndarray, tuple]:
+def _sequence_levels(rows: Rows, sequence: Any) -> tuple:
+    """The names in a list of columns. Any other list holds a label for each row."""
+    if not isinstance(sequence, list | tuple) or _is_name(sequence, rows) or not rows.named:
+        return ()
+    if not all(isinstance(name, str) for name in sequence):
+        return ()
+    are_names = all(
+        name in rows.columns or _index_level(rows, name) is not None for name in sequence
+    )
+    is_short = len(sequence) < rows.size and any(name in rows.columns for name in sequence)
+    return (
+        tuple(sequence) if is_short or (are_names and len(set(sequence)) == len(sequence)) else ()
+    )
+
+
+def _sequences(labels: list, rows: Rows) -> tuple[np.ndarray, tuple]:
+    """Each row's sequence, and their names: labels, or from several columns tuples of them."""
+
     def where(row: int) -> str:
         return f"row {show(row if rows.index is None else rows.index[row])}"
 
-    values = column.plain(labels)
-    member, names = column.factorize(values, where)
-    if not isinstance(labels, pd.Categorical):
-        spelling.refuse_lookalikes(values, names, where)
-    if member.min() < 0:
+    found = []
+    for own in labels:
+        values = column.plain(own)
+        codes, names = column.factorize(values, where)
+        if not isinstance(own, pd.Categorical):
+            spelling.refuse_lookalikes(values, names, where)
+        if codes.min() < 0:
+            raise ValueError(
+                f"{where(int(codes.argmin()))}: the sequence label is missing. "
+                "Fill it in or drop the row."
+            )
+        found.append((codes, names))
+    if len(found) == 1:
+        return found[0][0], tuple(found[0][1])
+    member, distinct = pd.MultiIndex.from_arrays([codes for codes, _ in found]).factorize()
+    levels = [names for _, names in found]
+    return member, tuple(tuple(map(list.__getitem__, levels, codes)) for codes in distinct)
+
+
+def _weights(table: Table, values: np.ndarray, name: Hashable) -> np.ndarray:
+    """The checked weight of each sequence, from that of each step."""
+
+    def where(step: int) -> str:
+        return f"{'weights' if name is None else f'column {show(name)}'}, {table.where(step)}"
+
+    weights = column.numbers(values, where)
+    for step in np.flatnonzero(~(weights >= 0))[:1].tolist():
         raise ValueError(
-            f"{where(int(member.argmin()))}: the sequence label is missing. "
-            "Fill it in or drop the row."
+            f"{where(step)}: a weight must be a number, 0 or more; got {weights[step]:g}."
         )
-    return member, tuple(names)
+    own = weights[table.starts]
+    for step in np.flatnonzero(weights != np.repeat(own, table.lengths))[:1].tolist():
+        raise ValueError(
+            f"{where(step)}: the weight changes from {weights[step - 1]:g} to {weights[step]:g} "
+            "within a sequence, which counts as a whole. Give all its rows one weight, or split "
+            "the rows with sequence=."
+        )
+    if not own.any():
+        raise ValueError("Every weight is 0, which leaves no data.")
+    return own

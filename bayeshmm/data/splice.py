@@ -44,6 +44,22 @@ def head(table: Table, size: Any) -> Table:
     return _keep(table, _leading(table, np.maximum(_sizes(size, table.lengths, "size"), 1)))
 
 
+def repeated(table: Table, counts: np.ndarray) -> Table:
+    sequences = np.repeat(np.arange(len(table.names)), counts)
+    lengths = table.lengths[sequences]
+    steps = np.repeat(table.starts[sequences], lengths) + grid.positions(lengths)
+    return replace(
+        table.by_step(),
+        columns={name: values[steps] for name, values in table.columns.items()},
+        lengths=lengths,
+        names=tuple(table.names[i] for i in sequences),
+        past=table.past[sequences],
+        known=None if table.known is None else table.known[steps],
+        step_times=None if table.step_times is None else table.step_times[steps],
+        weights=None,
+    )
+
+
 def after(table: Table, given: Table) -> Table:
     pairs = _match_columns(table, given)
     match = _match_sequences(table, given)
@@ -79,7 +95,7 @@ def after(table: Table, given: Table) -> Table:
         return column.take(column.join([earlier, later]), source)
 
     categories = {}
-    for name, (old, new) in {**pairs, table.sequence_column: (None, table.sequence_column)}.items():
+    for name, (old, new) in (pairs | {c: (None, c) for c in table.sequence_columns}).items():
         if declared := given.categories.get(old, ()) + table.categories.get(new, ()):
             categories[name] = tuple(dict.fromkeys(declared))
     unknown = given.known is None and table.known is None
@@ -137,6 +153,7 @@ def _keep(table: Table, kept: np.ndarray) -> Table:
         lengths=lengths[present],
         names=tuple(name for name, keep in zip(table.names, present, strict=True) if keep),
         past=per_sequence(kept & table.is_past)[present],
+        weights=None if table.weights is None else table.weights[present],
         known=None if table.known is None else table.known[kept],
         row_steps=None if np.array_equal(steps, np.arange(lengths.sum())) else steps,
         row_labels=table.labels[rows],
@@ -164,7 +181,7 @@ def _match_sequences(table: Table, given: Table) -> np.ndarray:
     """For each sequence its position in `given`, or -1."""
     if table.labelled and given.labelled:
         position = {name: i for i, name in enumerate(given.names)}
-        if table.sequence_column not in table.categories and not table.from_file:
+        if not set(table.sequence_columns) & set(table.categories) and not table.from_file:
             names = table.names
             spelling.refuse_lookalikes(names, names, lambda _: "In given and the data", position)
         return np.array([position.get(name, -1) for name in table.names])

@@ -86,6 +86,8 @@ def _take_apart(value: Any) -> tuple:
         return "dict", tuple(value), tuple(value.values())
     if isinstance(value, tuple):
         return "tuple", *value
+    if isinstance(value, frozenset):
+        return "set", *sorted(value, key=repr)
     if value is pd.NaT or value is pd.NA:
         return ("missing",)
     if isinstance(value, datetime.datetime):
@@ -169,6 +171,7 @@ def _offset(name: str, n: int, normalize: bool, options: dict[str, Any]) -> Any:
 
 _BUILDERS: dict[str, Callable[..., Any]] = {
     "tuple": lambda *items: items,
+    "set": lambda *items: frozenset(items),
     "dict": lambda keys, values: dict(zip(keys, values, strict=True)),
     "missing": lambda: None,
     "float": float,

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from . import axis, grid, spelling, splice, storage
+from . import axis, grid, known_states, spelling, splice, storage
 from . import column as _column
 from .column import Where, show, show_all
 
@@ -27,7 +27,7 @@ class Table:
         names: The sequences' labels, or 0..S-1.
         past: How many of each sequence's steps lead it as earlier data; see `after`.
         categories: The declared categories of each categorical column, used or not.
-        known: The known state of each step, as the user labelled it.
+        known: The known state of each step as the user labelled it, or a frozenset of states.
         labelled: Whether `names` identify the sequences from one table to another.
         sequence_column: The name of the column that `names` came from.
         row_steps: The step of each row, or None where they coincide.
@@ -36,6 +36,8 @@ class Table:
         step_times: The time of each step, if the rows have times.
         freq: The spacing of `step_times`; see `clock`.
         from_file: Whether these are a saved fit's data, which the checks for a new fit let pass.
+        sequence_levels: If several columns named the sequences, those. `names` are then tuples.
+        weights: How many times each sequence counts, if the user said.
     """
 
     columns: dict[Hashable, np.ndarray]
@@ -53,6 +55,8 @@ class Table:
     step_times: pd.Index | None
     freq: Any
     from_file: bool = field(default=False, kw_only=True)
+    sequence_levels: tuple = field(default=(), kw_only=True)
+    weights: np.ndarray | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         for values in self.columns.values():
@@ -84,6 +88,23 @@ class Table:
         return np.arange(self.num_steps) if self.row_steps is None else self.row_steps
 
     @property
+    def is_first(self) -> np.ndarray:
+        """Whether each step begins its sequence."""
+        first = np.zeros(self.num_steps, bool)
+        first[self.starts] = True
+        return first
+
+    @property
+    def step_weights(self) -> np.ndarray | None:
+        return None if self.weights is None else np.repeat(self.weights, self.lengths)
+
+    @property
+    def sequence_columns(self) -> tuple:
+        """The columns that `names` came from."""
+        own = () if self.sequence_column is None else (self.sequence_column,)
+        return self.sequence_levels or own
+
+    @property
     def is_past(self) -> np.ndarray:
         """Whether each step is earlier data; see `after`."""
         return grid.positions(self.lengths) < np.repeat(self.past, self.lengths)
@@ -104,6 +125,10 @@ class Table:
             return self.labels
         sequences = np.repeat(self.names, self.part_lengths)
         return pd.MultiIndex.from_arrays([sequences, self.labels], names=["sequence", "step"])
+
+    def values(self, column: Hashable) -> np.ndarray:
+        """A column as it is held. It may be one that names the sequences."""
+        return self._read(column)[0]
 
     def numbers(self, column: Hashable) -> np.ndarray:
         """A column as finite float64, NaN where missing. It may be a read-only view."""
@@ -131,6 +156,27 @@ class Table:
     def is_missing(self, column: Hashable) -> np.ndarray:
         return pd.isna(self._read(column)[0])
 
+    def nearest(self, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each step, the last `chosen` one up to it and the next from it on, or else -1.
+
+        Neither lies in another sequence.
+        """
+        steps, begin = np.arange(self.num_steps), np.repeat(self.starts, self.lengths)
+        before = np.maximum.accumulate(np.where(chosen, steps, -1))
+        after = np.minimum.accumulate(np.where(chosen, steps, self.num_steps)[::-1])[::-1]
+        end = begin + np.repeat(self.lengths, self.lengths)
+        return np.where(before >= begin, before, -1), np.where(after < end, after, -1)
+
+    def filled(self, column: Hashable) -> np.ndarray:
+        """A column whose gaps hold the last value of their sequence, or else its first."""
+        before, after = self.nearest(~self.is_missing(column))
+        return _column.take(self.values(column), np.where(before < 0, after, before))
+
+    def is_constant(self, column: Hashable) -> bool:
+        """Whether no sequence holds two values of a column."""
+        codes = _column.factorize(self.filled(column), self._read(column)[1])[0]
+        return bool((codes == np.repeat(codes[self.starts], self.lengths)).all())
+
     def codes(self, column: Hashable, levels: Sequence, advice: str = "") -> np.ndarray:
         """Positions in `levels` as int32, -1 where missing. `advice` ends the error for others."""
         values, where = self._read(column)
@@ -138,16 +184,11 @@ class Table:
 
     def known_codes(self, states: tuple) -> np.ndarray | None:
         """Positions in `states` as int32, -1 where unknown; None without known states."""
-        if self.known is None:
-            return None
-        all_text = all(isinstance(state, str) for state in states)
-        return _column.codes(
-            self.known,
-            states,
-            lambda step: f"known_states, {self.where(step)}",
-            "Use NaN or None where the state is unknown.",
-            aliases={i: i for i in range(len(states))} if all_text else None,
-        )
+        return None if self.known is None else known_states.codes(self.known, states, self.where)
+
+    def known_sets(self, states: tuple) -> np.ndarray | None:
+        """Which states each step may have, (num_steps, K); None unless some row gives a set."""
+        return None if self.known is None else known_states.among(self.known, states, self.where)
 
     def where(self, step: int, column: Hashable = None) -> str:
         """A step in the user's terms, such as "column 'count', sequence 'B', row 17"."""
@@ -196,6 +237,20 @@ class Table:
         """The start of each sequence: a fraction of it (at least a step), or a number of steps."""
         return splice.head(self, size)
 
+    def repeated(self, query: str) -> "Table":
+        """The data written out, with each sequence as many times as its weight."""
+        return self if self.weights is None else splice.repeated(self, self.counts(query))
+
+    def counts(self, query: str) -> np.ndarray:
+        """The weights as whole numbers, for a `query` that needs those."""
+        weights = np.ones(len(self.names)) if self.weights is None else self.weights
+        if (weights % 1).any() or weights @ self.lengths > grid.MAX_STEPS:
+            raise ValueError(
+                f"{query} counts each sequence as often as its weight, so the weights must be "
+                f"whole numbers that make at most {grid.MAX_STEPS:,} steps. Use data without them."
+            )
+        return weights.astype(int)
+
     def by_step(self) -> "Table":
         """The same steps with a row each, so that results also cover skipped times."""
         return replace(self, row_steps=None, row_labels=None, part_lengths=None)
@@ -211,6 +266,7 @@ class Table:
             names=tuple(self.names[sequence] for sequence in sequences),
             past=np.zeros(len(ends), int),
             known=None,
+            weights=None,
             step_times=None,
             freq=None,
         )
@@ -224,7 +280,7 @@ class Table:
         return axis.times(self)
 
     def select(self, columns: Iterable[Hashable]) -> "Table":
-        """Only these columns. The sequence column may be among them, and is always kept."""
+        """Only these columns. Those that name the sequences may be among them, and are kept."""
         kept = {name: self._read(name)[0] for name in columns if not self._is_sequence(name)}
         categories = {
             name: declared
@@ -243,17 +299,18 @@ class Table:
         return cls(**storage.from_arrays(arrays, meta), from_file=True)
 
     def _is_sequence(self, column: Hashable) -> bool:
-        return self.sequence_column is not None and column == self.sequence_column
+        return column in self.sequence_columns
 
     def _read(self, column: Hashable) -> tuple[np.ndarray, Where]:
         if column in self.columns:
             values = self.columns[column]
         elif self._is_sequence(column):
-            values = np.repeat(pd.Index(self.names, tupleize_cols=False).to_numpy(), self.lengths)
+            names = self.names
+            if self.sequence_levels:
+                names = tuple(name[self.sequence_levels.index(column)] for name in names)
+            values = np.repeat(pd.Index(names, tupleize_cols=False).to_numpy(), self.lengths)
         else:
-            valid = [*self.columns]
-            if self.sequence_column is not None:
-                valid.append(self.sequence_column)
+            valid = [*self.columns, *self.sequence_columns]
             hint = "" if self.named else " To name them, pass a data frame or a dict of columns."
             raise ValueError(
                 f"The data have no column {show(column)}. The columns are {show_all(valid)}.{hint}"

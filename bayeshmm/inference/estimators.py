@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,13 +12,14 @@ from numpyro.distributions import constraints
 from bayeshmm.data import Table
 from bayeshmm.inference.labels import relabel
 from bayeshmm.inference.labels.ordering import Labelled, order_states
-from bayeshmm.inference.labels.symmetry import Symmetry, told_apart
+from bayeshmm.inference.labels.symmetry import Symmetry, only_permutes, told_apart
 from bayeshmm.inference.mcmc import direct, gibbs
-from bayeshmm.inference.mcmc.convergence import Mixing
+from bayeshmm.inference.mcmc.convergence import Mixing, mixing
 from bayeshmm.inference.mcmc.sampling import SAMPLERS, Run, Sampling, compile_ahead
 from bayeshmm.inference.modes import weighing
 from bayeshmm.inference.modes.laplace import with_distinct_paths
-from bayeshmm.inference.optimise.optimum import Optimum, begin_at
+from bayeshmm.inference.optimise.marginal import independent_blocks, integrated
+from bayeshmm.inference.optimise.optimum import Optimum, begin_at, best_first
 from bayeshmm.inference.optimise.problem import Problem
 from bayeshmm.inference.over_draws import require_possible
 from bayeshmm.inference.refusals import NoEstimateError, no_proper_estimate, require_moves
@@ -41,6 +43,9 @@ from bayeshmm.support.seeds import seed_key_data
 from bayeshmm.support.workers import Workers
 
 _MARGIN = 12  # an optimum this far below the highest may still be wide enough to hold real mass
+_INTEGRATED = (
+    2  # the optima from which the likelihood with its random effects integrated is climbed
+)
 T = TypeVar("T")
 
 
@@ -73,7 +78,7 @@ def estimate(
     joint, as_given, symmetry = bound_to(model, table, priors=goal != "ml")
     batch = as_given if goal == "ml" else dithered(joint, as_given)
     try:
-        problem = Problem.of(joint, batch, goal)
+        problem, blocks = Problem.of(joint, batch, goal), independent_blocks(joint, batch)
     except ValueError as error:
         raise NoEstimateError(f"There is no {goal.upper()} estimate. {error}") from None
     start = read_init(joint, table, init)
@@ -89,7 +94,10 @@ def estimate(
         is_lone = restarts == 1 or (restarts is None and start is not None)
         raise no_proper_estimate(search, table, goal, is_lone)
     best = optima[0]
-    if batch is not as_given:
+    if len(blocks):
+        climb = partial(integrated, joint.for_estimator(goal), batch, max_iter)
+        best = best_first(workers.map(climb, optima[:_INTEGRATED], "Integrating effects", 1000))[0]
+    elif batch is not as_given:
         log_likelihood = replace(problem, batch=as_given).evaluate(best.packed).log_likelihood
         best = best._replace(log_likelihood=log_likelihood)
     if start is not None and start.has_labels:
@@ -129,7 +137,7 @@ def sample(
     num_warmup = None if num_warmup is None else require_count("num_warmup", num_warmup, 0)
     joint, batch, symmetry = bound_to(model, table)
     batch = dithered(joint, batch)
-    _require_sampleable(joint, sampler, sizes[0], max(sizes[1], num_warmup or 0))
+    _require_sampleable(joint, batch, sampler, sizes[0], max(sizes[1], num_warmup or 0))
     start = read_init(joint, table, init)
     is_exact = sampler == "auto" and not direct.obstacles(joint) and hides_nothing(joint, batch)
     compiled = None if is_exact else compile_ahead(joint, batch, sampler)
@@ -210,7 +218,7 @@ def posterior_modes(
     return joint, with_distinct_paths(joint, batch, optima)
 
 
-def _require_sampleable(joint: Joint, sampler: str, chains: int, draws: int) -> None:
+def _require_sampleable(joint: Joint, batch: Batch, sampler: str, chains: int, draws: int) -> None:
     if not joint.num_free:
         raise ValueError("Every parameter is fixed, so there is nothing to sample.")
     if sampler == "gibbs" and (names := gibbs.obstacles(joint)):
@@ -218,8 +226,13 @@ def _require_sampleable(joint: Joint, sampler: str, chains: int, draws: int) -> 
             f"Gibbs needs conjugate priors, and there is none here for {', '.join(names)}. "
             "Use sampler='nuts' or 'auto'."
         )
+    if sampler == "gibbs" and batch.weight is not None:
+        raise ValueError(
+            "Gibbs cannot take weights, since each copy of a sequence needs a path of its own. "
+            "Use sampler='nuts' or 'auto', or write the copies out."
+        )
     limits.require_draws(chains, draws, len(joint.varies))
-    if (sampler == "nuts" or gibbs.obstacles(joint)) and joint.num_free > limits.MAX_FREE:
+    if (sampler == "nuts" or not gibbs.suits(joint, batch)) and joint.num_free > limits.MAX_FREE:
         raise ValueError(
             f"The limit for NUTS is {limits.MAX_FREE:,} free parameters, got {joint.num_free:,}. "
             "Use fewer states or groups, conjugate priors with Gibbs, or fit_map."
@@ -230,10 +243,13 @@ def _in_order(joint: Joint, run: Run, order: np.ndarray) -> Run:
     assert run.mixing is not None
     if (np.diff(order) > 0).all():
         return run
-    mixing = np.zeros((len(run.mixing), len(joint.varies)))
-    mixing[:, joint.varies] = run.mixing
-    mixing = relabel.in_order(joint, mixing, order)[:, joint.varies]
-    return run._replace(packed=relabel.in_order(joint, run.packed, order), mixing=Mixing(*mixing))
+    packed = relabel.in_order(joint, run.packed, order)
+    if not only_permutes(joint):
+        return run._replace(packed=packed, mixing=mixing(packed[..., joint.varies]))
+    mixed = np.zeros((len(run.mixing), len(joint.varies)))
+    mixed[:, joint.varies] = run.mixing
+    mixed = relabel.in_order(joint, mixed, order)[:, joint.varies]
+    return run._replace(packed=packed, mixing=Mixing(*mixed))
 
 
 def _told_apart_by_priors(model: Specification, table: Table) -> Values:

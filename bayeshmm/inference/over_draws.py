@@ -63,7 +63,7 @@ def _over_one(
     query: Query, joint: Joint, batch: Batch, packed: np.ndarray, extra: Any, seed: int | None
 ) -> Answer:
     key_data = seed_key_data(0 if seed is None else seed)
-    is_new = bool(joint.new_groups(batch))
+    is_new = bool(joint.new_groups(batch.inputs))
     typical = is_new and seed is None
 
     def task(row: np.ndarray, tick: Tick) -> Answer:
@@ -148,7 +148,7 @@ def at_one_draw(
     extra: Any,
 ) -> Answer:
     key = None if key_data is None else key_of(key_data)
-    params = joint.with_new_groups(None if typical else key, joint.unpack(packed), batch)
+    params = joint.with_new_groups(None if typical else key, joint.unpack(packed), batch.inputs)
     return query(joint, batch, params, key, extra)
 
 
@@ -167,7 +167,7 @@ def _at_many(
     @jax.jit
     def at(i: Array) -> Answer:
         key = key_of(key_data, begin + i)
-        params = joint.with_new_groups(key, joint.unpack(packed[i]), batch)
+        params = joint.with_new_groups(key, joint.unpack(packed[i]), batch.inputs)
         return query(joint, batch, params, key, extra)
 
     def step(i: Array, total: Answer) -> Answer:

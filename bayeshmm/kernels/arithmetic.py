@@ -22,6 +22,11 @@ def finite_or_zero(x: Array) -> Array:
     return jnp.where(x == -jnp.inf, 0, x)
 
 
+def scaled_by(counts: Array, x: Array) -> Array:
+    """`counts` times `x`, and 0 where a count is 0 or false, whatever `x` is there."""
+    return jnp.where(counts, x if counts.dtype == bool else counts * x, 0)
+
+
 def largest(x: Array, axis: int = -1) -> Array:
     """The maximum over states."""
     return _over_states(x, axis, larger, jnp.max)

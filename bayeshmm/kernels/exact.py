@@ -89,8 +89,8 @@ def log_likelihood(trellis: Trellis) -> Array:
     """The log of the summed weight of all paths. Its gradient is the forward-backward output."""
     return _exactly(
         trellis,
-        lambda passed: passed.log_increments.sum(),
-        lambda trellis: _log_forward(trellis)[0].sum(),
+        lambda passed: trellis.repeated(passed.log_increments).sum(),
+        lambda trellis: trellis.repeated(_log_forward(trellis)[0]).sum(),
     )
 
 
@@ -98,13 +98,13 @@ def log_likelihood(trellis: Trellis) -> Array:
 def _log_likelihood_jvp(primals: tuple[Trellis], tangents: tuple[Trellis]) -> tuple[Array, Array]:
     (trellis,), (change,) = primals, tangents
     result = smooth_states(trellis)
-    slope = (result.smoothed * change.log_weight).sum()
+    slope = (trellis.repeated(result.smoothed) * change.log_weight).sum()
     arrays = map(
         jax.tree.leaves, (trellis.transition, result.transition_gradient, change.transition)
     )
     for probs, gradient, step in zip(*arrays, strict=True):
         slope += (jnp.where(probs == 0, 0, gradient) * step).sum()
-    return result.log_increments.sum(), slope
+    return trellis.repeated(result.log_increments).sum(), slope
 
 
 def viterbi(trellis: Trellis) -> tuple[Array, Array]:

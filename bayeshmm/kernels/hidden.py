@@ -25,7 +25,7 @@ class Process:
     """P(path): a Markov chain over inner states, for sequences packed end to end.
 
     Attributes:
-        real: Whether a step is not padding. `first` and `refilled` are as in `Trellis`.
+        real: Whether a step is not padding. `first`, `refilled` and `times` are as in `Trellis`.
         is_independent: Whether every row of the transition matrix is `initial`.
     """
 
@@ -36,10 +36,11 @@ class Process:
     real: Array
     refilled: bool
     is_independent: bool
+    times: Array = None
 
     def given(self, log_emission: Array) -> "Hidden":
         """The states given observations with the log densities (T, K)."""
-        about = self.space.spread(log_emission), self.first, self.real, self.refilled
+        about = self.space.spread(log_emission), self.first, self.real, self.refilled, self.times
         return Hidden(self, Trellis.build(self.initial, self.transition, *about))
 
     def sample(self, key: Array) -> Array:
@@ -99,7 +100,7 @@ class Hidden:
         """The E step: the expected states and moves of the real steps, and `smooth`."""
         result = self.smooth()
         moves = jax.tree.map(jnp.multiply, self.trellis.transition, result.transition_gradient)
-        smoothed = jnp.where(self.process.real, result.smoothed.T, 0).T
+        smoothed = jnp.where(self.process.real, self.trellis.repeated(result.smoothed).T, 0).T
         return Expected(smoothed, moves, self._space.num_states, self.trellis.first), result
 
     def drawn(self, key: Array) -> tuple[Drawn, Array]:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from bayeshmm.support.pytree import Array, pytree, static
@@ -43,6 +44,9 @@ class Batch:
         known: The known state of each step, or -1.
         penalty: The log weight of any other state there. It is finite only for start values.
         refilled: The promise of that name in `Trellis`.
+        initial: What the initial distribution read, if it has terms.
+        among: If some state is only known to lie in a set, which states each step may have, (T, K).
+        weight: If sequences have weights, that of each step's.
     """
 
     dynamics: Any
@@ -52,13 +56,19 @@ class Batch:
     known: Array
     penalty: Array
     refilled: bool = static(default=False)
+    initial: Any = None
+    among: Array = None
+    weight: Array = None
 
     @classmethod
-    def of(cls, dynamics: Any, observed: tuple, first: Array, known: np.ndarray | None) -> "Batch":
+    def of(
+        cls, dynamics: Any, observed: tuple, first: Array, known: np.ndarray | None, **others: Any
+    ) -> "Batch":
         """These steps, not yet padded."""
         steps = len(first)
         known = np.full(steps, -1, np.int16) if known is None else known.astype(np.int16)
-        return cls(dynamics, observed, first, np.ones(steps, bool), known, np.array(-np.inf))
+        real, penalty = np.ones(steps, bool), np.array(-np.inf)
+        return cls(dynamics, observed, first, real, known, penalty, **others)
 
     @property
     def starts(self) -> Array:
@@ -68,7 +78,19 @@ class Batch:
     @property
     def inputs(self) -> tuple:
         """What each of `Joint.components` read."""
-        return (self.dynamics, self.starts, *self.observed)
+        initial = self.starts if self.initial is None else self.initial
+        return (self.dynamics, initial, *self.observed)
+
+    @property
+    def is_labelled(self) -> Array:
+        """Whether anything is known of each step's state."""
+        return (self.known >= 0) | (False if self.among is None else ~self.among.all(1))
+
+    def total(self, terms: Array) -> Array:
+        """The sum of a term for each step over the real ones, each as often as its weight says."""
+        if self.weight is None:
+            return jnp.where(self.real, terms, 0).sum()
+        return jnp.where(self.real & (self.weight > 0), self.weight * terms, 0).sum()
 
     def padded(self) -> "Batch":
         """At a length that other data share compiled code with."""
@@ -84,15 +106,14 @@ class Batch:
             padded[steps:] = value if value is not None else array.dtype != bool and array[-1]
             return padded
 
-        flags = pad(self.first, True), pad(self.real), pad(self.known, -1)
-        dynamics, observed = map_rows(pad, (self.dynamics, self.observed))
-        return Batch(dynamics, observed, *flags, self.penalty)
+        among = None if self.among is None else pad(self.among, True)
+        others = replace(self, first=None, known=None, among=None).rows(pad)
+        return replace(others, first=pad(self.first, True), known=pad(self.known, -1), among=among)
 
     def take(self, steps: np.ndarray) -> "Batch":
         """These steps alone. Each run of them that follows a skip begins a sequence."""
         first = self.first[steps] | (np.diff(steps, prepend=-2) != 1)
-        dynamics, observed = map_rows(lambda x: x[steps], (self.dynamics, self.observed))
-        return Batch.of(dynamics, observed, first, self.known[steps]).padded()
+        return replace(self.rows(lambda x: x[steps]), first=first).padded()
 
     def thinned(self, kept: np.ndarray) -> "Batch":
         """The same steps, with nothing seen at those that are not `kept`."""
@@ -104,7 +125,7 @@ class Batch:
 
     def rows(self, change: Callable[[Array], Array]) -> "Batch":
         """The batch with `change` applied to each array that has a row for each step."""
-        names = ("dynamics", "observed", "first", "real", "known")
+        names = ("dynamics", "observed", "first", "real", "known", "initial", "among", "weight")
         by_step = {name: getattr(self, name) for name in names}
         return replace(self, **map_rows(change, by_step))
 

@@ -12,7 +12,9 @@ from bayeshmm.data import Table
 from bayeshmm.kernels.statistics import States
 from bayeshmm.model.conjugate.base import Conjugate, Goal
 from bayeshmm.model.parameters.parameter import Parameter
-from bayeshmm.model.terms.pooling import GroupValues
+from bayeshmm.model.terms.pooling import GroupEffects
+from bayeshmm.model.terms.predictor import Effect, Predictor
+from bayeshmm.model.terms.random import RandomEffects, Spread
 from bayeshmm.support.pytree import Array, Values, pytree, static
 
 
@@ -36,16 +38,46 @@ class Component(ABC):
 
     def columns_used(self, table: Table) -> tuple:
         """The columns that `read` looks at."""
-        return tuple(parameter.by for parameter in self.pooled)
+        return tuple(column for effect in self.effects for column in effect.columns)
+
+    # Terms. Their inputs are a list under "effects", in the order of `effects`.
 
     @property
-    def pooled(self) -> list[GroupValues]:
-        """The parameters that hold a value for each group."""
-        return [p for p in self.parameters if isinstance(p, GroupValues)]
+    def effects(self) -> list[Effect]:
+        """The parameters that make others vary by step."""
+        return [p for p in self.parameters if isinstance(p, Effect)]
 
-    def read_groups(self, table: Table) -> dict:
-        """What pooling adds to the inputs: under "groups", each such parameter's `Membership`."""
-        return {"groups": {p.name: p.read(table) for p in self.pooled}} if self.pooled else {}
+    @property
+    def pooled(self) -> list[GroupEffects]:
+        """Those that hold a value for each group."""
+        return [p for p in self.parameters if isinstance(p, GroupEffects)]
+
+    def for_terms(self, table: Table) -> tuple[Table, np.ndarray]:
+        """The table as the terms read it, and the steps at which they count."""
+        return table, np.ones(table.num_steps, bool)
+
+    def read_at(self, at: Table, training: Table | None, baseline: str | None = None) -> Any:
+        """The inputs for the values of `at=`, a row each: of all terms, or those on `baseline`."""
+        about = (None, None) if training is None else self.for_terms(training)
+        inputs = [
+            effect.read_at(at, *about) if baseline in (None, effect.baseline) else None
+            for effect in self.effects
+        ]
+        return {"effects": inputs} if any(x is not None for x in inputs) else None
+
+    def with_inputs(self, inputs: Any) -> list[tuple[Effect, Any]]:
+        """Each effect that has inputs, with them."""
+        own = inputs["effects"] if self.effects and inputs is not None else ()
+        return [(effect, x) for effect, x in zip(self.effects, own, strict=False) if x is not None]
+
+    def predictors(self, inputs: Any) -> dict[str, Predictor]:
+        """For each parameter that varies by step, how it does."""
+        terms: dict[str, list] = {}
+        for effect, x in self.with_inputs(inputs):
+            terms.setdefault(effect.baseline, []).append((effect, x))
+        return {name: Predictor(own) for name, own in terms.items()}
+
+    # Priors.
 
     def statistics(self, params: Values, inputs: Any, states: States) -> Any:
         """The sufficient statistics that the conjugate prior's `update` takes."""
@@ -54,7 +86,7 @@ class Component(ABC):
     @property
     def closed_form(self) -> bool:
         """Whether, given the states, nothing is left that needs a gradient."""
-        covered = self.conjugate is not None and not self.pooled
+        covered = self.conjugate is not None and not self.effects
         return covered or not any(p.size for p in self.parameters)
 
     def own(self, params: Values) -> Values:
@@ -84,7 +116,8 @@ class Component(ABC):
     def declare(self, params: Values) -> Values:
         """`params` with this component's added, each as a site of the NumPyro model."""
         params, sites = dict(params), set()
-        covered, later = self._covered, [p.name for p in self.pooled]
+        random = [p for p in self.parameters if isinstance(p, RandomEffects)]
+        covered, later = self._covered, [p.name for p in random]
         for parameter in self.parameters:
             if parameter.name not in covered + later:
                 params[parameter.name] = parameter.declare(params)
@@ -98,16 +131,10 @@ class Component(ABC):
             params |= self.prefixed(self.conjugate.declare(site, fixed))
         for name in sorted(set(covered) - sites):
             numpyro.deterministic(name, params[name])
-        return params | {parameter.name: parameter.declare(params) for parameter in self.pooled}
+        return params | {parameter.name: parameter.declare(params) for parameter in random}
 
     def for_estimator(self, goal: Goal) -> Self:
         """The component with the priors that an estimator uses. ValueError if they have no mode."""
-        if self.pooled and goal in ("ml", "map"):
-            raise ValueError(
-                f"{self.pooled[0].population} is pooled by {self.pooled[0].by!r}, and the density "
-                "grows without bound as the spread between groups goes to zero. Use fit_bayes, "
-                "which integrates over the groups' values."
-            )
         if self.conjugate is None:
             return self
         try:
@@ -134,6 +161,6 @@ class Component(ABC):
     @property
     def _covered(self) -> list[str]:
         """The parameters under the conjugate prior."""
-        own = {name for p in self.pooled for name in (p.name, p.spread)}
-        free = [p.name for p in self.parameters if p.transform is not None and p.name not in own]
+        plain = [p for p in self.parameters if not isinstance(p, Effect | Spread)]
+        free = [p.name for p in plain if p.transform is not None]
         return free if self.conjugate is not None else []

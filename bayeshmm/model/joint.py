@@ -20,7 +20,9 @@ from bayeshmm.model.dynamics.initial import Initial
 from bayeshmm.model.emissions.channel import Channel
 from bayeshmm.model.emissions.family import Observed
 from bayeshmm.model.parameters.parameter import Parameter
-from bayeshmm.model.terms.pooling import GroupValues
+from bayeshmm.model.terms.groups import Membership
+from bayeshmm.model.terms.pooling import GroupEffects
+from bayeshmm.model.terms.random import RandomEffects
 from bayeshmm.support.limits import require_steps
 from bayeshmm.support.pytree import Array, Values, pytree, static
 
@@ -31,6 +33,9 @@ class Joint:
 
     Parameters come in three forms: `params`, a dict of the reported arrays; `packed`, those arrays
     end to end; and `point`, unconstrained coordinates.
+
+    Attributes:
+        uses_effects: Whether `log_prior` includes the density of any random effects.
     """
 
     states: tuple = static(key=len)
@@ -38,6 +43,7 @@ class Joint:
     initial: Initial
     channels: tuple[Channel, ...]
     uses_prior: Array
+    uses_effects: Array = True
 
     @property
     def num_states(self) -> int:
@@ -79,10 +85,12 @@ class Joint:
 
     def read(self, table: Table, padded: bool = True) -> Batch:
         """Checked data, ready for the compiled functions once `padded`."""
-        dynamics, first, *observed = (component.read(table) for component in self.components)
+        dynamics, initial, *observed = (component.read(table) for component in self.components)
         varying = dynamics is not None and not self.dynamics.is_independent
         require_steps(table.num_steps, self.dynamics.space.size, varying)
-        batch = Batch.of(dynamics, tuple(observed), first, table.known_codes(self.states))
+        known, among = table.known_codes(self.states), table.known_sets(self.states)
+        others = {"initial": initial, "among": among, "weight": table.step_weights}
+        batch = Batch.of(dynamics, tuple(observed), table.is_first, known, **others)
         return batch.padded() if padded else batch
 
     def with_data(self, batch: Batch) -> list[tuple[Channel, Observed]]:
@@ -102,7 +110,7 @@ class Joint:
 
     def recorded_steps(self, batch: Batch) -> np.ndarray:
         """Whether each step has an observation or a known state."""
-        return self.observed_steps(batch) | (batch.known >= 0)
+        return self.observed_steps(batch) | batch.is_labelled
 
     # The three forms of the parameters.
 
@@ -159,25 +167,31 @@ class Joint:
                 params[parameter.name] = parameter.constrain(None, params)[0]
         return params
 
-    # Groups.
+    # Random effects.
 
     @property
-    def pooled(self) -> list[GroupValues]:
+    def random(self) -> list[RandomEffects]:
+        """The effects of groups and of smooths."""
+        return [p for p in self.parameters if isinstance(p, RandomEffects)]
+
+    @property
+    def pooled(self) -> list[GroupEffects]:
         """The parameters that hold a value for each group."""
-        return [parameter for component in self.components for parameter in component.pooled]
+        return [p for p in self.parameters if isinstance(p, GroupEffects)]
 
-    def new_groups(self, batch: Batch) -> dict[str, int]:
+    def memberships(self, inputs: tuple) -> list[tuple[GroupEffects, Membership]]:
+        """Each of those with its groups, given each component's inputs."""
+        both = zip(self.components, inputs, strict=True)
+        terms = (pair for component, x in both for pair in component.with_inputs(x))
+        return [(effect, x) for effect, x in terms if isinstance(effect, GroupEffects)]
+
+    def new_groups(self, inputs: tuple) -> dict[str, int]:
         """For each pooled parameter that meets groups not seen in training, the room for them."""
-        pooled = [
-            x
-            for component, x in zip(self.components, batch.inputs, strict=True)
-            if component.pooled
-        ]
-        return {name: m.room for x in pooled for name, m in x["groups"].items() if m.room}
+        return {p.name: groups.room for p, groups in self.memberships(inputs) if groups.room}
 
-    def with_new_groups(self, key: Array | None, params: Values, batch: Batch) -> Values:
+    def with_new_groups(self, key: Array | None, params: Values, inputs: tuple) -> Values:
         """`params` with values for the new groups: fresh ones, or without a key typical ones."""
-        params, rooms = dict(params), self.new_groups(batch)
+        params, rooms = dict(params), self.new_groups(inputs)
         for number, p in enumerate(p for p in self.pooled if p.name in rooms):
             # Far from the small numbers that a query folds into the same key.
             own = None if key is None else jax.random.fold_in(key, 2**30 + number)
@@ -185,18 +199,18 @@ class Joint:
         return params
 
     def anchored(self, anchors: Values) -> "Joint":
-        """The same model in the free coordinates that these `GroupValues.anchor` give."""
+        """The same model in the free coordinates that these `RandomEffects.anchor` give."""
 
         def moved(p: Any) -> Any:
-            return replace(p, anchor=anchors.get(p.name, p.anchor)) if is_pooled(p) else p
+            return replace(p, anchor=anchors.get(p.name, p.anchor)) if is_random(p) else p
 
-        def is_pooled(x: Any) -> bool:
-            return isinstance(x, GroupValues)
+        def is_random(x: Any) -> bool:
+            return isinstance(x, RandomEffects)
 
-        return jax.tree.map(moved, self, is_leaf=is_pooled) if anchors else self
+        return jax.tree.map(moved, self, is_leaf=is_random) if anchors else self
 
     def _require_groups(self, params: Values, batch: Batch) -> None:
-        rooms = self.new_groups(batch)
+        rooms = self.new_groups(batch.inputs) if self.pooled else {}
         for p in self.pooled:
             if len(params[p.name]) < len(p.groups) + rooms.get(p.name, 0):
                 raise ValueError(f"Column {p.by!r} has a new group, which this call cannot take.")
@@ -207,16 +221,21 @@ class Joint:
         """P(path | params)."""
         self._require_groups(params, batch)
         dynamics = self.dynamics
-        initial = dynamics.initial(params, batch.dynamics, self.initial.is_stationary)
+        reported = self.initial.by_step(params, batch.initial)
+        initial = dynamics.initial(params | reported, batch.dynamics, self.initial.is_stationary)
         transition = dynamics.transition(params, batch.dynamics)
         steps = batch.first, batch.real, batch.refilled
-        return Process(initial, transition, dynamics.space, *steps, dynamics.is_independent)
+        return Process(
+            initial, transition, dynamics.space, *steps, dynamics.is_independent, batch.weight
+        )
 
     def log_emission(self, params: Values, batch: Batch) -> Array:
         """log p(y_t | state k), (T, K), with other states than a known one ruled out."""
         self._require_groups(params, batch)
         known, states = batch.known, jnp.arange(self.num_states, dtype=batch.known.dtype)
         total = jnp.where((known >= 0) & (known != states[:, None]), batch.penalty, 0).T
+        if batch.among is not None:
+            total = jnp.where(batch.among, total, -jnp.inf)
         for channel, observed in self.with_data(batch):
             total += channel.log_density(params, observed, self.num_states)
         return total
@@ -228,7 +247,8 @@ class Joint:
     def log_prior(self, params: Values, sampling: Array = True) -> Array:
         """Up to a constant. With `sampling` false, the density whose mode is the MAP estimate."""
         total = sum(component.log_prior(params, sampling) for component in self.components)
-        return jnp.where(self.uses_prior, total, 0.0)
+        effects = sum(effect.log_density(params, sampling) for effect in self.random)
+        return jnp.where(self.uses_prior, total, 0.0) + jnp.where(self.uses_effects, effects, 0.0)
 
     # The generative model.
 

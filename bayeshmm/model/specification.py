@@ -9,22 +9,23 @@ import numpy as np
 
 from bayeshmm.data import Table
 from bayeshmm.model.dynamics.base import DynamicsSpec
+from bayeshmm.model.dynamics.initial import initial_needs
 from bayeshmm.model.dynamics.markov import Transitions
-from bayeshmm.model.emissions.channel import (
-    Channel,
-    bind_channel,
-    columns_of,
-    pooled_arguments,
-    prefix_of,
-)
+from bayeshmm.model.emissions.binding import bind_channel
+from bayeshmm.model.emissions.channel import Channel, columns_of, prefix_of
 from bayeshmm.model.emissions.family import Family
 from bayeshmm.model.joint import Joint
 from bayeshmm.model.needs import Needs
 from bayeshmm.model.parameters.labelled import own_copy
 from bayeshmm.model.parameters.parameter import distinct_labels
+from bayeshmm.model.terms.stated import Pooled, needs_of
 from bayeshmm.support.pytree import Values
 
 MAX_STATES = 1000
+
+
+def _is_plain_pooled(argument: Any) -> bool:
+    return isinstance(argument, Pooled) and argument.is_plain
 
 
 def require_few_states(states: tuple) -> tuple:
@@ -82,10 +83,9 @@ class Specification:
     @property
     def needs(self) -> Needs:
         """What all the components read besides the observations."""
-        needs = self.transitions.needs
+        needs = self.transitions.needs | initial_needs(self.initial)
         for family in self.families.values():
-            groups = tuple(argument.by for argument in pooled_arguments(family).values())
-            needs |= family.needs | Needs(groups=groups)
+            needs |= family.needs | needs_of(sum(family.stated_terms.values(), ()))
         return needs
 
     @property
@@ -105,10 +105,16 @@ class Specification:
             self._require_all(values)
         moves, needs = self.transitions, self.needs
         dynamics = moves.bind(self.states, table, values, priors)
-        initial = moves.bind_initial(self.states, self.initial, dynamics, values, priors)
-        others = (*moves.needs.columns, *needs.groups, *needs.covariates)
+        initial = moves.bind_initial(self.states, self.initial, dynamics, table, values, priors)
+        others = (*moves.needs.columns, *needs.groups, *needs.covariates, *needs.at_start)
         channels = self._bind_channels(others, table, values, priors)
-        joint = Joint(self.states, dynamics, initial, channels, np.array(True))
+        joint = Joint(self.states, dynamics, initial, channels, np.array(True), np.array(True))
+        names = [parameter.name for parameter in joint.parameters]
+        for name in (name for name in names if names.count(name) > 1):
+            raise ValueError(
+                f"Two parameters would be called {name!r}. Leave out a repeated term, or rename "
+                "a column."
+            )
         for name in set(values) - set(joint.start):
             raise ValueError(f"There is no parameter {name!r}. The model has {list(joint.start)}.")
         return joint
@@ -132,7 +138,7 @@ class Specification:
         needed = self.transitions.free_names(self.states, self.initial)
         for key, family in self.families.items():
             free = [name for name in family.parameters if name not in family.fixed]
-            free += [f"{name}_spread" for name in pooled_arguments(family)]
+            free += [f"{n}_spread" for n, x in family.arguments.items() if _is_plain_pooled(x)]
             needed += [prefix_of(key) + name for name in free]
         if missing := [name for name in needed if name not in values]:
             raise ValueError(f"Values are needed for {missing}; got {list(values)}.")

@@ -4,9 +4,7 @@ from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from bayeshmm.data import Table
 from bayeshmm.model.emissions.categorical import Categorical
 from bayeshmm.model.emissions.circular import VonMises
 from bayeshmm.model.emissions.family import Family
@@ -22,13 +20,6 @@ def input_columns(joint: Joint) -> tuple:
     """The covariates and groups: the columns that the model reads and does not explain."""
     own = observed_columns(joint)
     return tuple(c for c in dict.fromkeys(joint.channels[0].others) if c not in own)
-
-
-def groups_by_sequence(table: Table, column: Hashable) -> np.ndarray:
-    """Each sequence's label in a column of groups, which only one of its rows need hold."""
-    values = table.columns[column]
-    held = np.where(pd.isna(values), 0, np.arange(len(values)))
-    return values[np.maximum.reduceat(held, table.starts)]
 
 
 def symbols_of(family: Family) -> tuple | None:

@@ -10,13 +10,16 @@ import pandas as pd
 from bayeshmm.inference.labels import relabel
 from bayeshmm.inference.labels.ordering import Labelled
 from bayeshmm.inference.labels.symmetry import Symmetry
-from bayeshmm.inference.optimise.uncertainty import standard_errors
+from bayeshmm.inference.optimise.marginal import Marginal
+from bayeshmm.inference.optimise.uncertainty import Curvature, NotIdentifiedError, num_reached
 from bayeshmm.model.conjugate.base import Goal
 from bayeshmm.results.base import Fitted
 from bayeshmm.results.checks import separation
 from bayeshmm.results.diagnostics import state_problems
 from bayeshmm.results.fit import Fit
-from bayeshmm.results.labels import entry_names
+from bayeshmm.results.labels import entry_names, summarised
+from bayeshmm.results.printing import Section
+from bayeshmm.support.limits import MAX_FREE, require_count, require_draws
 from bayeshmm.support.precision import double
 
 
@@ -26,7 +29,8 @@ class Estimate(Fit):
 
     Attributes:
         method: "ml" or "map".
-        log_likelihood: log p(data, known states) at the estimate, with no prior.
+        log_likelihood: log p(data, known states) at the estimate, with no prior. Random effects
+            are integrated out by Laplace's approximation.
         converged: Whether the optimiser stopped because it gained no more, not at `max_iter`.
         iterations: The EM or L-BFGS steps of the winning start.
     """
@@ -37,15 +41,28 @@ class Estimate(Fit):
     iterations: int
     labelled: Labelled
 
-    @property
+    @cached_property
+    @double
     def num_params(self) -> int:
-        """The number of free parameters."""
-        return self.joint.num_free
+        """The number of free parameters that the data reach. Random effects are not among them."""
+        return num_reached(self.joint, self.prepare(None).batch, self.centre)
+
+    @cached_property
+    @double
+    def edf(self) -> pd.Series:
+        """The effective degrees of freedom of each smooth and of the groups' effects, by state."""
+        found = {}
+        if any(p.size for p in self.joint.random):
+            joint = self.joint.for_estimator(self.method)
+            found = Marginal(joint, self.prepare(None).batch, self.centre).degrees_of_freedom()
+        return pd.Series(found, name="edf", dtype=float).rename_axis("parameter")
 
     @property
     def num_observations(self) -> int:
-        """The number of steps at which anything was observed."""
-        return int(self.joint.observed_steps(self.prepare(None).batch).sum())
+        """The number of steps at which anything was observed, each as often as its weight."""
+        batch = self.prepare(None).batch
+        observed = self.joint.observed_steps(batch)
+        return round(observed.sum() if batch.weight is None else observed @ batch.weight)
 
     @property
     def aic(self) -> float:
@@ -102,6 +119,18 @@ class Estimate(Fit):
         return pd.DataFrame({k: v[varies] for k, v in columns.items()}, entry_names(self.joint))
 
     @double
+    def with_uncertainty(self, num_samples: int = 1000, *, seed: int = 0) -> "Approximation":
+        """Draws from the normal approximation at the estimate, which give every query a band.
+
+        They are normal on the scale of each link, so they keep within the parameters' bounds.
+        """
+        require_draws(1, require_count("num_samples", num_samples), len(self.centre))
+        if not 0 < self.joint.num_free <= MAX_FREE:
+            raise NotIdentifiedError(f"This needs from 1 to {MAX_FREE:,} free parameters.")
+        packed = self.joint.tidied(self._curvature.draws(num_samples, seed))
+        return Approximation(self.model, self.joint, packed[None], self.table, self.method)
+
+    @double
     def aligned_to(self, other: Fitted) -> Self:
         """This estimate with its states labelled as those of another fit of the model are."""
         order = matching_order(self, other)
@@ -121,14 +150,46 @@ class Estimate(Fit):
         limits = separation.largest_errors(self)
         if np.isnan(limits).all():
             return []  # Standard errors would cost other models a compilation.
-        return separation.describe(self.joint, self._errors[0] > limits)
+        errors = (self._measured(True).standard_errors() if self.joint.random else self._errors)[0]
+        return separation.describe(self.joint, errors > limits)
+
+    def _sections(self) -> list[Section]:
+        edf = ", ".join(f"{name} {value:.1f}" for name, value in self.edf.items())
+        return super()._sections() + [f"Effective degrees of freedom: {edf}"] * bool(edf)
 
     @cached_property
-    @double
     def _errors(self) -> tuple[np.ndarray, np.ndarray]:
-        return standard_errors(
-            self.joint.for_estimator(self.method), self.prepare(None).batch, self.centre
-        )
+        size = len(self.centre)
+        if self.joint.num_free > MAX_FREE:
+            return np.full(size, np.nan), np.full(size, f"over {MAX_FREE:,} parameters")
+        if not self.joint.num_free:
+            return np.zeros(size), np.full(size, "")
+        return self._curvature.standard_errors()
+
+    @cached_property
+    def _curvature(self) -> Curvature:
+        return self._measured(is_rough=False)
+
+    @double
+    def _measured(self, is_rough: bool) -> Curvature:
+        joint = self.joint.for_estimator(self.method)
+        return Curvature.at(joint, self.prepare(None).batch, self.centre, is_rough)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Approximation(Fit):
+    """Draws from the normal approximation at an estimate by the `method` "ml" or "map"."""
+
+    method: Goal
+
+    def summary(self, prob: float = 0.9) -> pd.DataFrame:
+        """Each parameter's mean, sd and central interval of probability `prob`."""
+        return summarised(self.joint, self.flat, self.centre, prob)
+
+    @property
+    def title(self) -> str:
+        size = f"{len(self.states)} states: {len(self.flat):,} draws"
+        return f"Normal approximation at the {self.method.upper()} estimate, {size}"
 
 
 def matching_order(fit: Fitted, other: Fitted) -> np.ndarray:

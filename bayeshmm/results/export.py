@@ -45,6 +45,8 @@ def to_arviz(
     """
     import xarray as xr
 
+    if log_likelihood or prior_predictive or posterior_predictive:
+        fit = loo.written_out(fit, "ArviZ")
     observed = observed_values(fit.joint, fit.prepare(None))
     by = "step" if log_likelihood is True else log_likelihood
     kept = loo.units(fit, by)[0] if by else np.zeros(0, int)  # type: ignore[arg-type]

@@ -8,8 +8,9 @@ import pandas as pd
 from bayeshmm.results.base import Fitted
 from bayeshmm.results.checks import predictive, residuals
 from bayeshmm.results.dynamics import implied
+from bayeshmm.results.effects import parameter
 from bayeshmm.results.labels import entry_names
-from bayeshmm.results.plots import emissions, graph, predictions, states, transitions
+from bayeshmm.results.plots import effects, emissions, graph, predictions, states, transitions
 from bayeshmm.results.prediction import forecast, simulation
 from bayeshmm.results.printing import Printed, Section
 from bayeshmm.results.states import decoding, paths, stream
@@ -38,6 +39,7 @@ class Fit(Fitted, Printed):
     residuals = residuals.residuals
     predictive_check = predictive.predictive_check
 
+    parameter = parameter
     transition_matrix = implied.transition_matrix
     stationary = implied.stationary
     dwell_time = implied.dwell_time
@@ -46,6 +48,7 @@ class Fit(Fitted, Printed):
 
     plot_transitions = transitions.plot_transitions
     plot_stationary = transitions.plot_stationary
+    plot_effect = effects.plot_effect
     plot_graph = graph.plot_graph
     plot_states = states.plot_states
     plot_emissions = emissions.plot_emissions

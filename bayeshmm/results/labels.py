@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayeshmm.model.joint import Joint
-from bayeshmm.model.parameters.parameter import Axes
+from bayeshmm.model.parameters.parameter import Axes, entry_name
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -35,7 +35,7 @@ def dataset(joint: Joint, packed: np.ndarray) -> "xr.Dataset":
 def entry_names(joint: Joint, everything: bool = False) -> pd.Index:
     """A name such as "transition[calm, wild]" for each estimated packed entry, or for all."""
     names = [
-        f"{p.name}[{', '.join(map(str, entry))}]" if entry else p.name
+        entry_name(p.name, entry)
         for p in joint.parameters
         for entry in itertools.product(*(labels for _, labels in p.axes))
     ]
@@ -48,6 +48,14 @@ def interval_names(prob: float) -> tuple[list[float], list[str]]:
         raise ValueError(f"prob must lie between 0 and 1, got {prob!r}.")
     levels = [(1 - prob) / 2, (1 + prob) / 2]
     return levels, [f"{100 * level:.6g}%" for level in levels]
+
+
+def summarised(joint: Joint, flat: np.ndarray, mean: np.ndarray, prob: float) -> pd.DataFrame:
+    """For each estimated entry of draws (N, packed), the `mean`, sd and central interval."""
+    draws, (levels, names) = flat[:, joint.varies], interval_names(prob)
+    columns = {"mean": mean[joint.varies], "sd": draws.std(0, ddof=int(len(draws) > 1))}
+    columns |= dict(zip(names, np.quantile(draws, levels, axis=0), strict=True))
+    return pd.DataFrame(columns, entry_names(joint))
 
 
 def _coordinate(labels: tuple) -> np.ndarray:

@@ -15,7 +15,7 @@ from bayeshmm.results.checks import sensitivity
 from bayeshmm.results.checks.loo import Loo, loo
 from bayeshmm.results.diagnostics import Diagnostics
 from bayeshmm.results.fit import Fit
-from bayeshmm.results.labels import entry_names, interval_names
+from bayeshmm.results.labels import entry_names, summarised
 from bayeshmm.support.limits import require_count
 
 
@@ -76,14 +76,9 @@ class Posterior(Fit):
 
     def summary(self, prob: float = 0.9) -> pd.DataFrame:
         """Each parameter's mean, sd, central interval of probability `prob`, R-hat and ESS."""
-        varies = self.joint.varies
-        draws = self.flat[:, varies]
-        levels, names = interval_names(prob)
         mean = self.centre if self.weighed is None else self.joint.average(self.flat)
-        columns = {"mean": mean[varies], "sd": draws.std(0, ddof=int(len(draws) > 1))}
-        columns |= dict(zip(names, np.quantile(draws, levels, axis=0), strict=True))
-        columns |= {} if self.mixing is None else self.mixing._asdict()
-        return pd.DataFrame(columns, entry_names(self.joint))
+        table = summarised(self.joint, self.flat, mean, prob)
+        return table if self.mixing is None else table.assign(**self.mixing._asdict())
 
     @property
     def problems(self) -> list[str]:

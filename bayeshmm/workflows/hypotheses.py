@@ -220,4 +220,4 @@ def _scores(joint: Joint, batch: Batch, params: Values, key: Array, extra: None)
     """The log-likelihood of all the data, and of each sequence."""
     terms = joint.hidden(params, batch).log_increments()
     each = jax.ops.segment_sum(terms, jnp.cumsum(batch.first) - 1, len(terms))
-    return Answer(log_mean=(terms.sum(), each))
+    return Answer(log_mean=(batch.total(terms), each))

@@ -39,14 +39,11 @@ def profiles(joint: Joint, draws: Values) -> np.ndarray:
     columns = [np.zeros((count, joint.num_states, 1))]
     for parameter in joint.parameters:
         axes = [1 + axis for axis in state_axes(parameter)]
-        if (
-            parameter.transform is None
-            or not axes
-            or parameter.name not in draws.keys() - {"initial"}
-        ):
+        is_initial = parameter in joint.initial.parameters
+        if parameter.transform is None or not axes or is_initial or parameter.name not in draws:
             continue
         with np.errstate(all="ignore"):
-            value = np.nan_to_num(parameter.transform.embed(draws[parameter.name]))
+            value = np.nan_to_num(parameter.embed(draws[parameter.name]))
         value = np.moveaxis(value, axes, range(1, 1 + len(axes)))
         if parameter.against is not None:
             # The row of a state that may not stay depends on which state is its reference.

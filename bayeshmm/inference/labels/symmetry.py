@@ -97,7 +97,7 @@ def told_apart(joint: Joint) -> Values:
 def only_permutes(joint: Joint) -> bool:
     """Whether renaming states just moves numbers about.
 
-    It does more to log-odds against another move than staying, since the reference changes.
+    It does more to log-odds against anything but staying, since the reference changes.
     """
     return not any(p.against is not None and p.against.leaving.any() for p in joint.parameters)
 
@@ -126,7 +126,7 @@ def renamed(joint: Joint, draws: Values, orders: np.ndarray) -> Values:
 
 def rebased(joint: Joint, draws: Values) -> Values:
     """`permuted` values, with log-odds against the reference moves again."""
-    return draws | {p.name: p.rebased(draws[p.name]) for p in joint.dynamics.parameters}
+    return draws | {p.name: p.rebased(draws[p.name]) for p in joint.parameters}
 
 
 def permuted(joint: Joint, draws: Values, orders: np.ndarray) -> Values:
@@ -152,6 +152,10 @@ def _colours(joint: Joint, batch: Batch) -> np.ndarray:
     size = joint.num_states
     labelled = np.bincount(batch.known[batch.known >= 0], minlength=size) > 0
     layers = [np.diag(1.0 + labelled * np.arange(1, size + 1))[..., None]]
+    if batch.among is not None:
+        layers.append(
+            np.diag(np.unique(batch.among.T, axis=0, return_inverse=True)[1].ravel())[..., None]
+        )
     for component in joint.components:
         for parameter, array in component.constants():
             axes = state_axes(parameter)

@@ -20,6 +20,11 @@ from bayeshmm.support.seeds import key_of
 _DISPERSAL = 0.25
 
 
+def suits(joint: Joint, batch: Batch) -> bool:
+    """Whether Gibbs is exact. With weights, each copy of a sequence would need its own path."""
+    return batch.weight is None and not obstacles(joint)
+
+
 def obstacles(joint: Joint) -> list[str]:
     """The parameters that have no conjugate update."""
     components = [component for component in joint.components if not component.closed_form]

@@ -37,7 +37,7 @@ class State(NamedTuple):
     log_step: Array
     target: Array  # the acceptance rate to tune the step size for; 0 to leave it alone
     averaging: Array  # the state of dual averaging
-    anchors: Values  # which settle the free coordinates of pooled parameters
+    anchors: Values  # which settle the free coordinates of random effects
 
 
 @dataclass(frozen=True)

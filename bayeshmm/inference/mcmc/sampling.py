@@ -60,8 +60,8 @@ def compile_ahead(joint: Joint, batch: Batch, sampler: str) -> Future:
     def run_no_draws() -> None:
         kernel: type[Sampler] = Gibbs
         state: Any = joint.pack(joint.start)
-        if sampler == "nuts" or gibbs.obstacles(joint):
-            if joint.pooled:
+        if sampler == "nuts" or not gibbs.suits(joint, batch):
+            if joint.random:
                 return  # Their chains' state takes its shape from a mode.
             kernel, state = Nuts, Nuts.blank_state(joint.num_free)
         with jax.default_device(device):
@@ -97,7 +97,7 @@ class Sampling:
     lengthens: bool = True
 
     def run(self, sampler: str) -> Run:
-        if sampler == "nuts" or gibbs.obstacles(self.joint):
+        if sampler == "nuts" or not gibbs.suits(self.joint, self.batch):
             nuts = Nuts(self.joint, self.batch)
             return self._sample_nuts(nuts, *self._warm_nuts(nuts))
         kernel = Gibbs(self.joint, self.batch)

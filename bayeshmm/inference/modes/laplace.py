@@ -65,8 +65,8 @@ def _agree(path: np.ndarray, other: np.ndarray, num_states: int) -> bool:
 def approximate(joint: Joint, batch: Batch, optimum: Optimum, tick: Tick) -> Mode:
     """Laplace's approximation at the mode nearest to `optimum`."""
     packed = optimum.packed
-    # The groups' likelihoods are approximated again once the first climb has moved them.
-    for _ in range(2 if joint.pooled else 1):
+    # The effects' likelihoods are approximated again once the first climb has moved them.
+    for _ in range(2 if joint.random else 1):
         anchors = _anchors(joint, batch, packed)
         anchored = joint.anchored(anchors)
         target = ascent.Objective(anchored, batch, True, tick)
@@ -114,16 +114,16 @@ def shrunk_covariance(z: np.ndarray) -> np.ndarray:
 
 
 def _anchors(joint: Joint, batch: Batch, packed: np.ndarray, step: float = 1e-3) -> Values:
-    """A normal approximation of each group's likelihood, for each pooled parameter."""
-    if not joint.pooled:
+    """A normal approximation of the likelihood of each random effect."""
+    if not joint.random:
         return {}
     target, point = ascent.Objective(joint, batch, True), ascent.unconstrain(joint, packed)
     names = np.repeat(list(joint.start), [parameter.size for parameter in joint.parameters])
     gradient, curvature, slopes = target.at(point).gradient, np.zeros(len(point)), {}
-    for p in (p for p in joint.pooled if p.size):
+    for p in (p for p in joint.random if p.size):
         own = np.flatnonzero(names == p.name)
         # Groups are independent given the rest, so one difference serves them all.
-        for entry in own.reshape(len(p.groups), -1).T:
+        for entry in own.reshape(p.num_apart, -1).T:
             move = step * np.isin(np.arange(len(point)), entry)
             change = target.at(point - move).gradient - target.at(point + move).gradient
             curvature[entry] = change[entry] / (2 * step)
@@ -134,4 +134,4 @@ def _anchors(joint: Joint, batch: Batch, packed: np.ndarray, step: float = 1e-3)
 @compiled
 def _anchors_from(joint: Joint, packed: Array, slopes: Values) -> Values:
     params = joint.unpack(packed)
-    return {p.name: p.anchor_at(params, *slopes[p.name]) for p in joint.pooled if p.size}
+    return {p.name: p.anchor_at(params, *slopes[p.name]) for p in joint.random if p.size}

@@ -1,5 +1,6 @@
 """Gradient ascent and curvature, in unconstrained coordinates."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -58,13 +59,27 @@ def _unconstrain(joint: Joint, packed: Array) -> Array:
     return jax.vmap(lambda row: joint.unconstrain(joint.unpack(row)))(packed)
 
 
+@compiled
+def _constrain(joint: Joint, points: Array) -> Array:
+    return jax.vmap(lambda point: joint.pack(joint.constrain(point)[0]))(points)
+
+
+def constrain(joint: Joint, points: np.ndarray) -> np.ndarray:
+    """The packed parameters at each row of free coordinates."""
+    return _in_blocks(_constrain, joint, points)
+
+
 def unconstrain(joint: Joint, packed: np.ndarray, least: float = _INTERIOR) -> np.ndarray:
     """The free coordinates of one or many packed parameters, with no probability below `least`."""
     rows = np.atleast_2d(np.where(probabilities(joint), np.maximum(packed, least), packed))
-    # One block size serves every number of rows, so this compiles once.
+    points = _in_blocks(_unconstrain, joint, rows)
+    return points if packed.ndim == 2 else points[0]
+
+
+def _in_blocks(function: Callable, joint: Joint, rows: np.ndarray) -> np.ndarray:
+    """One block size serves every number of rows, so the function compiles once."""
     blocks = np.resize(rows, (-(-len(rows) // 16), 16, rows.shape[1]))
-    point = np.concatenate([_unconstrain(joint, block) for block in blocks])
-    return point[: len(rows)] if packed.ndim == 2 else point[0]
+    return np.concatenate([function(joint, block) for block in blocks])[: len(rows)]
 
 
 class Objective:

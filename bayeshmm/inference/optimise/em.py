@@ -24,7 +24,7 @@ def _weigh(joint: Joint, batch: Batch, packed: Array) -> tuple[Values, Hidden]:
     params = joint.unpack(packed)
     for parameter in joint.parameters:
         if isinstance(parameter.transform, Simplex):
-            params[parameter.name] /= params[parameter.name].sum(-1, keepdims=True)
+            params[parameter.name] = parameter.transform.normalised(params[parameter.name])
     params = joint.complete(params)
     return params, joint.hidden(params, batch)
 

@@ -72,7 +72,7 @@ class Problem:
 
     def scattered(self, count: int, seed: int) -> list[np.ndarray]:
         """Parameters about the priors' typical values, as far apart as the data's are."""
-        target = ascent.Objective(self.joint, self.batch, False)
+        target = ascent.Objective(self.joint, self.batch, False)  # which has compiled already
         centre = ascent.unconstrain(self.joint, self.guide.pack(self.guide.start))
         noise = np.random.default_rng(seed).normal(0, _SCATTER, (count, len(centre)))
         return [target.at(point).fit.packed for point in centre + noise]

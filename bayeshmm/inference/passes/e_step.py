@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 
 from bayeshmm.inference.compiling import compiled
@@ -38,7 +37,7 @@ def totals_of(joint: Joint, batch: Batch, params: Values, states: Expected, term
         occupancy = states.among(batch.starts) + states.moves().sum(0)
     else:
         occupancy = states.among(batch.real)
-    return Totals(statistics, occupancy, jnp.where(batch.real, terms, 0).sum())
+    return Totals(statistics, occupancy, batch.total(terms))
 
 
 class Method(NamedTuple):

@@ -57,7 +57,7 @@ def for_fitting(joint: Joint, batch: Batch, start: np.ndarray | None = None) -> 
     it would meet. Only packed `start` values may be there already.
     """
     prior = joint.dynamics.conjugate
-    if not isinstance(prior, Dirichlet) or joint.dynamics.pooled or not joint.dynamics.is_plain:
+    if not isinstance(prior, Dirichlet) or joint.dynamics.effects or not joint.dynamics.is_plain:
         return batch
     rarest = 1 if start is None else joint.unpack(start)[prior.name].min()
     refilled = prior.concentration.min() >= _ENOUGH_COUNTS and rarest >= least_safe_move(float)

@@ -44,7 +44,7 @@ def by_windows(
                 whole[i][window.place] = rows[window.begin : window.end]
         return jax.tree.unflatten(structure, [0 if x.ndim else x for x in leaves]), seams
 
-    each = None if len(packed) > 1 or joint.new_groups(batch) else windows.map(task)
+    each = None if len(packed) > 1 or joint.new_groups(batch.inputs) else windows.map(task)
     if each is None:
         batch = batch.padded()
         return over_draws(suited(batch), joint, batch, packed, None, seed)
@@ -102,4 +102,4 @@ def viterbi(joint: Joint, batch: Batch, params: Values, key: Array, edges: Array
 def _answer(batch: Batch, probs: Array, log_increments: Array, ends: Array) -> Answer:
     # Rounding can leave a certain state a hair above 1.
     probs = lanes.deinterleave(lanes.stored(jnp.minimum(probs, 1), batch.first), batch.first)
-    return Answer(probs, each=jnp.where(batch.real, log_increments, 0).sum(), seams=ends)
+    return Answer(probs, each=batch.total(log_increments), seams=ends)

@@ -113,9 +113,7 @@ def _checked(joint: Joint, given: Mapping[str, Any]) -> Values:
         values[name] = checked(
             f"init's {name}", value, parameter.axes, parameter.transform.constraint
         )
-        if (
-            isinstance(parameter.transform, Simplex)
-            and values[name][~parameter.transform.mask].any()
-        ):
-            raise ValueError(f"init's {name} gives weight to a move that allowed= forbids.")
+        if isinstance(parameter.transform, Simplex) and values[name][parameter.start == 0].any():
+            raise ValueError(f"init's {name} gives weight to an entry that allowed= forbids.")
+        values[name] = np.where(parameter.varies(), values[name], parameter.start)
     return values

@@ -133,8 +133,8 @@ def _require_suitable(joint: Joint, batch: Batch, mean_field: bool) -> None:
             reason := channel.family.obstacle_to_averaging(observed)
         ):
             raise NoEstimateError(f"fit_vi cannot take {reason}. Use fit_bayes.")
-    if mean_field and not joint.dynamics.is_plain:
-        raise ValueError("factorization='mean_field' needs a plain transition matrix.")
+    if mean_field and (batch.weight is not None or not joint.dynamics.is_plain):
+        raise ValueError("factorization='mean_field' needs a plain matrix, and no weights.")
     if mean_field and not joint.dynamics.possible.all():
         i, j = np.argwhere(~joint.dynamics.possible)[0]
         raise ValueError(

@@ -17,16 +17,15 @@ def normalised(trellis: Trellis) -> tuple[Array, Array]:
     return weight * (1 / jnp.where(total > 0, total, 1))[:, None], shift + jnp.log(total)
 
 
-def moves(probs: Array, first: Array) -> Array:
+def moves(probs: Array, trellis: Trellis) -> Array:
     """The expected moves (K, K) between independent states with these probabilities."""
-    return probs[:-1].T @ jnp.where(first[1:, None], 0, probs[1:])
+    return probs[:-1].T @ jnp.where(trellis.first[1:, None], 0, trellis.repeated(probs)[1:])
 
 
 def smooth_states(trellis: Trellis) -> Smoothed:
     """As `exact.smooth_states`, where all rows of the transition matrix are the same."""
     arriving = jnp.where(trellis.first[:, None], 0, safe_log(trellis.transition[0]))
     probs, log_totals = normalised(replace(trellis, log_weight=trellis.log_weight + arriving))
-    gradient = moves(probs, trellis.first) / jnp.where(
-        trellis.transition > 0, trellis.transition, 1
-    )
+    counts = moves(probs, trellis)
+    gradient = counts / jnp.where(trellis.transition > 0, trellis.transition, 1)
     return Smoothed(log_totals, probs, probs, gradient)

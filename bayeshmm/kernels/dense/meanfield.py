@@ -31,4 +31,4 @@ def sweep(trellis: Trellis, probs: Array) -> tuple[Array, Array, Array]:
     gain = trellis.log_weight + arriving(probs) - safe_log(probs)
     terms = sum_states(jnp.where(probs == 0, 0, probs * gain))
     terms = jnp.where(sum_states(probs) > 0, terms, -jnp.inf)
-    return probs, independent.moves(probs, trellis.first), terms
+    return probs, independent.moves(probs, trellis), terms

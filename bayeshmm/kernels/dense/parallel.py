@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from bayeshmm.kernels.arithmetic import finite_or_zero, log_sum, normalise, safe_log
+from bayeshmm.kernels.arithmetic import finite_or_zero, log_sum, normalise, safe_log, scaled_by
 from bayeshmm.kernels.dense import lanes
 from bayeshmm.kernels.operators import Total
 from bayeshmm.kernels.trellis import Smoothed, Trellis
@@ -42,7 +42,7 @@ def smooth(trellis: Trellis) -> Smoothed:
     smoothed, evidence = normalise(log_filtered + after)
     onward = trellis.log_weight + after - finite_or_zero(evidence + log_increments)[:, None]
     gradient = jnp.exp(before[:, :, None] + onward[:, None, :])
-    gradient = jnp.where(trellis.counted[:, None, None] & (trellis.transition > 0), gradient, 0)
+    gradient = scaled_by(trellis.counts[:, None, None] * (trellis.transition > 0), gradient)
     gradient = gradient if trellis.transition.ndim == 3 else gradient.sum(0)
     return Smoothed(log_increments, jnp.exp(log_filtered), smoothed, gradient)
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from bayeshmm.kernels.arithmetic import FEW_STATES, finite_or_zero, largest, sum_states
+from bayeshmm.kernels.arithmetic import FEW_STATES, finite_or_zero, largest, scaled_by, sum_states
 from bayeshmm.kernels.dense import lanes
 from bayeshmm.kernels.dense.matrices import either, moved, onward, per_step
 from bayeshmm.kernels.trellis import Filtered, Smoothed, Trellis
@@ -84,12 +84,12 @@ def backward(trellis: Trellis, passed: Pass) -> Smoothed:
         message, gradient = carry
         filtered, weight, inverse, last, counted, own = x
         beta = jnp.where(last, 1, moved(message, either(own, reverse)))
-        used = jnp.where(counted, message, 0)
+        used = scaled_by(counted, message)
         if in_loop:
             gradient = gradient + filtered[:, None] * used
         return (beta * (weight * inverse), gradient), (filtered * beta, None if in_loop else used)
 
-    last, counted = (lanes.shifted(x, first, -1) for x in (first.ravel(), trellis.counted))
+    last, counted = (lanes.shifted(x, first, -1) for x in (first.ravel(), trellis.counts))
     gradient, (smoothed, messages) = lanes.recur(
         step,
         lambda x: x[1] * x[2],

@@ -20,16 +20,22 @@ from bayeshmm.model.conjugate.base import (
     xlogy,
 )
 from bayeshmm.model.parameters.priors import describe
+from bayeshmm.model.parameters.transforms import filled
 from bayeshmm.support.pytree import Array, Values, pytree, static
 
 
 @pytree
 class Dirichlet(Conjugate):
-    """Rows of probabilities. A concentration of 0 forbids its cell. Statistics are counts."""
+    """Rows of probabilities. Statistics are counts.
+
+    A cell with a concentration of 0 has its `fixed` value, or is forbidden. The others share what
+    the fixed ones leave.
+    """
 
     name: str = static()
     concentration: Array
     is_default: Array
+    fixed: Array = None
 
     def update(self, statistics: Array, values: Values) -> Self:
         posterior = self.concentration + over_shared(statistics, self.concentration)
@@ -38,7 +44,9 @@ class Dirichlet(Conjugate):
     def mode(self, values: Values) -> Values:
         counts = jnp.maximum(self.concentration - 1, 0)
         total = counts.sum(-1, keepdims=True)
-        return {self.name: jnp.where(total > 0, counts / total, values[self.name])}
+        return {
+            self.name: jnp.where(total > 0, filled(self.fixed, counts / total), values[self.name])
+        }
 
     def noise(self) -> tuple[Array, tuple[int, ...]]:
         return jnp.where(self.concentration > 0, self.concentration, 1), (0,)
@@ -47,12 +55,14 @@ class Dirichlet(Conjugate):
         allowed = self.concentration > 0
         probs = jax.nn.softmax(jnp.where(allowed, log_gamma, -jnp.inf))
         # A draw too small for a float must not turn into a forbidden cell.
-        return {self.name: jnp.where(allowed, jnp.maximum(probs, TINY), 0)}
+        return {self.name: filled(self.fixed, jnp.where(allowed, jnp.maximum(probs, TINY), 0))}
 
     def noise_at(self, values: Values, log_gamma: Array, normal: Array) -> tuple[Array, Array]:
         # The gammas' sum is independent of the probabilities.
         allowed = self.concentration > 0
         total = jnp.where(allowed, jnp.exp(log_gamma), 0).sum(-1, keepdims=True)
+        if self.fixed is not None:
+            total /= jnp.maximum(1 - self.fixed.sum(-1, keepdims=True), TINY)
         return jnp.log(jnp.maximum(values[self.name] * total, TINY)), normal
 
     def log_density(self, values: Values) -> Array:
@@ -63,40 +73,46 @@ class Dirichlet(Conjugate):
         if (self.concentration > 0).all():
             return {self.name: site(self.name, dist.Dirichlet(self.concentration).to_event())}
         rows = []
-        for i, row in enumerate(self.concentration):
+        for i, row in enumerate(self.concentration.reshape(-1, self.concentration.shape[-1])):
             cells = np.flatnonzero(row)
             probs = site(f"{self.name}_{i}", dist.Dirichlet(row[cells])) if len(cells) > 1 else 1
             rows.append(jnp.zeros(len(row)).at[cells].set(probs))
-        return {self.name: jnp.stack(rows)}
+        return {self.name: filled(self.fixed, jnp.stack(rows).reshape(self.concentration.shape))}
 
     def for_estimator(self, goal: Goal) -> Self:
         return replace(self, concentration=counts_for(goal, self.concentration, self.is_default))
 
     def typical(self) -> dict[str, tuple[Array, Array]]:
-        return {self.name: (self.concentration / self.concentration.sum(-1, keepdims=True), 1.0)}
+        total = np.maximum(self.concentration.sum(-1, keepdims=True), TINY)
+        return {self.name: (filled(self.fixed, self.concentration / total), 1.0)}
 
     def constants(self) -> dict[str, list[Array]]:
-        return {self.name: [self.concentration]}
+        return {self.name: [x for x in (self.concentration, self.fixed) if x is not None]}
 
     @property
     def _expected_logs(self) -> Array:
         counts = self.concentration
-        return digamma(jnp.where(counts == 0, 1, counts)) - digamma(counts.sum(-1, keepdims=True))
+        return digamma(_or_one(counts)) - digamma(_or_one(counts.sum(-1, keepdims=True)))
 
     def effective(self) -> Values:
         probs = jnp.maximum(jnp.exp(self._expected_logs), TINY)
-        return {self.name: jnp.where(self.concentration == 0, 0, probs)}
+        return {self.name: filled(self.fixed, jnp.where(self.concentration == 0, 0, probs))}
 
     def divergence(self, prior: Self) -> Array:
         def log_beta(counts: Array) -> Array:
-            cells = special.gammaln(jnp.where(counts == 0, 1, counts))
-            return cells.sum() - special.gammaln(counts.sum(-1)).sum()
+            cells = special.gammaln(_or_one(counts))
+            return cells.sum() - special.gammaln(_or_one(counts.sum(-1))).sum()
 
         pull = ((self.concentration - prior.concentration) * self._expected_logs).sum()
         return pull + log_beta(prior.concentration) - log_beta(self.concentration)
 
     def __str__(self) -> str:
-        return f"Dirichlet({describe(concentration=self.concentration)})"
+        rest = "" if self.fixed is None else f" over what {describe(fixed=self.fixed)} leaves"
+        return f"Dirichlet({describe(concentration=self.concentration)}){rest}"
+
+
+def _or_one(counts: Array) -> Array:
+    return jnp.where(counts == 0, 1, counts)
 
 
 @pytree

@@ -21,8 +21,9 @@ from bayeshmm.model.conjugate.base import (
     over_shared,
 )
 from bayeshmm.model.conjugate.normal_inverse_gamma import root_inverse_gamma
-from bayeshmm.model.parameters.parameter import Slot, checked
+from bayeshmm.model.parameters.parameter import checked
 from bayeshmm.model.parameters.priors import describe
+from bayeshmm.model.parameters.slot import Slot
 from bayeshmm.model.terms.basis import Basis
 from bayeshmm.support.pytree import Array, Values, pytree, static
 
@@ -101,9 +102,12 @@ class MeanAndCovariance(Conjugate):
         if self.count is not None:
             current = self.mean_in(values)
             offset, count = self.loc - current, self.count + terms
-            pull = self.count @ offset + cross
-            shift = _solve(count, pull)
-            residuals = residuals + offset.mT @ self.count @ offset - shift.mT @ pull
+            shift = _solve(count, self.count @ offset + cross)
+            # This form is least at `shift`, so an error in that cannot make it negative.
+            residuals += shift.mT @ (terms @ shift - cross) - cross.mT @ shift
+            is_diagonal = np.eye(residuals.shape[-1], dtype=bool)
+            residuals = jnp.where(is_diagonal, jnp.maximum(residuals, 0), residuals)
+            residuals += (offset - shift).mT @ self.count @ (offset - shift)
             posterior = replace(posterior, loc=current + shift, count=count)
         if self.df is None:
             return posterior
@@ -320,7 +324,10 @@ def _solve(count: Array, right: Array) -> Array:
     size = jnp.sqrt(jnp.where(size > 0, size, 1))
     if count.shape[-1] == 1:
         return right / size**2
-    return jnp.linalg.pinv(count / (size * size.mT), 1e-13, hermitian=True) @ (right / size) / size
+    inverse = jnp.linalg.pinv(count / (size * size.mT), 1e-13, hermitian=True) / (size * size.mT)
+    # An inverse loses as many digits as `count` is ill-conditioned, and this wins them back.
+    rough = inverse @ right
+    return rough + inverse @ (right - count @ rough)
 
 
 def _inverse(matrices: Array) -> tuple[Array, Array]:

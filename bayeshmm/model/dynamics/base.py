@@ -41,13 +41,11 @@ class Dynamics(Component):
     def read(self, table: Table) -> Any:
         return None
 
-    def read_at(self, table: Table) -> Any:
-        """The inputs for the values of `at=`, a row each."""
-        return self.read(table)
+    def for_terms(self, table: Table) -> tuple[Table, np.ndarray]:
+        return table, ~table.is_first
 
-    def levels_of(self, covariate: Any) -> tuple | None:
-        """The labels of a covariate, or None if it holds numbers."""
-        return None
+    def read_at(self, at: Table, training: Table | None, baseline: str | None = None) -> Any:
+        return super().read_at(at, training) if self.effects else self.read(at)
 
     @abstractmethod
     def transition(self, params: Values, inputs: Any) -> Transition:
@@ -95,10 +93,16 @@ class DynamicsSpec(ABC):
         )
 
     def bind_initial(
-        self, states: tuple, initial: Any, dynamics: Dynamics, values: Values, priors: bool
+        self,
+        states: tuple,
+        initial: Any,
+        dynamics: Dynamics,
+        table: Table | None,
+        values: Values,
+        priors: bool,
     ) -> Initial:
         """The distribution of the reported state at a first step."""
-        return bind_initial(initial, states, dynamics, values, priors)
+        return bind_initial(initial, states, dynamics, table, values, priors)
 
     def free_names(self, states: tuple, initial: Any) -> list[str]:
         """All the parameters of the dynamics that `with_params` needs."""

@@ -14,7 +14,8 @@ from bayeshmm.model.dynamics.initial import (
     describe_initial,
     initial_slot,
 )
-from bayeshmm.model.parameters.parameter import Slot
+from bayeshmm.model.parameters.slot import Slot
+from bayeshmm.model.terms.stated import Stated
 from bayeshmm.support.pytree import Array, Values, pytree
 
 
@@ -31,7 +32,7 @@ class IndependentDynamics(Dynamics):
     def read(self, table: Table) -> np.ndarray:
         return np.ones(table.num_steps, bool)
 
-    def read_at(self, table: Table) -> None:
+    def read_at(self, at: Table, training: Table | None, baseline: str | None = None) -> None:
         return None
 
     def transition(self, params: Values, inputs: Any) -> Array:
@@ -55,7 +56,7 @@ class Independent(DynamicsSpec):
     names = ("weights",)
 
     def check(self, states: tuple, initial: Any) -> None:
-        if isinstance(self.weights, str):
+        if isinstance(self.weights, str | Stated):
             raise ValueError(
                 f"weights must be None, a NumPyro Dirichlet or probabilities, got {self.weights!r}."
             )
@@ -65,9 +66,7 @@ class Independent(DynamicsSpec):
         parameters, prior = bind_probabilities(self._slot(states), values, priors)
         return IndependentDynamics(parameters, prior, "", len(states))
 
-    def bind_initial(
-        self, states: tuple, initial: Any, dynamics: Dynamics, values: Values, priors: bool
-    ) -> Initial:
+    def bind_initial(self, *arguments: Any) -> Initial:
         return Initial((), None, "")
 
     def free_names(self, states: tuple, initial: Any) -> list[str]:

@@ -11,26 +11,45 @@ from bayeshmm.kernels.statistics import States
 from bayeshmm.model.component import Component
 from bayeshmm.model.conjugate.dirichlet import Dirichlet
 from bayeshmm.model.dynamics import long_run
-from bayeshmm.model.parameters.parameter import Parameter, Slot, checked
+from bayeshmm.model.needs import Needs
+from bayeshmm.model.parameters.parameter import Parameter, Shared, checked
 from bayeshmm.model.parameters.priors import show
-from bayeshmm.support.pytree import Array, Values, pytree
+from bayeshmm.model.parameters.slot import Slot
+from bayeshmm.model.parameters.transforms import Simplex
+from bayeshmm.model.terms.binding import bind_terms
+from bayeshmm.model.terms.design import Design
+from bayeshmm.model.terms.stated import baseline_of, needs_of, refuse_lags, terms_of
+from bayeshmm.model.terms.target import SLOPE_SCALE, Target
+from bayeshmm.support.pytree import Array, Values, pytree, static, unseen
 
 
 @pytree
 class Initial(Component):
-    """One distribution for all sequences. Its input marks their first steps."""
+    """The distribution of the first state. Without terms, its input marks the first steps.
 
-    def read(self, table: Table) -> np.ndarray:
-        first = np.zeros(table.num_steps, bool)
-        first[table.starts] = True
-        return first
+    Attributes:
+        is_stationary: Whether each sequence starts in the long-run distribution of its transitions.
+        designs: If so, those of the transitions' terms, which a first step then needs too.
+    """
+
+    is_stationary: bool = static(default=False)
+    designs: tuple[Design, ...] = static(key=unseen, default=())
+
+    def read(self, table: Table) -> dict | None:
+        for design in self.designs:
+            design.matrix(table, table.is_first)
+        inputs = [effect.read(table, table.is_first) for effect in self.effects]
+        return {"effects": inputs} if inputs else None
+
+    def for_terms(self, table: Table) -> tuple[Table, np.ndarray]:
+        return table, table.is_first
+
+    def by_step(self, params: Values, inputs: Any) -> Values:
+        """If it has terms, the distribution (T, K) of a sequence that begins at each step."""
+        return {name: own.value(params) for name, own in self.predictors(inputs).items()}
 
     def statistics(self, params: Values, inputs: Array, states: States) -> Array:
         return states.among(inputs)
-
-    @property
-    def is_stationary(self) -> bool:
-        return any(isinstance(parameter, Stationary) for parameter in self.parameters)
 
 
 @pytree
@@ -49,9 +68,12 @@ class Stationary(Parameter):
 
 def initial_slot(initial: Any, states: tuple, name: str = "initial") -> Slot:
     """The checked `initial` argument of a model, or a mixture's `weights`."""
+    refuse_lags(terms_of(initial), name)
+    if terms_of(initial) and isinstance(initial := baseline_of(initial), Shared):
+        raise ValueError(f"{name} sums to 1 over the states, so it cannot be Shared.")
     if isinstance(initial, str) and initial != "stationary":
         raise ValueError(
-            "initial must be None, 'stationary', a NumPyro Dirichlet or probabilities, "
+            "initial must be None, 'stationary', a NumPyro Dirichlet, probabilities or terms, "
             f"got {initial!r}."
         )
     if isinstance(initial, dist.Distribution) and not isinstance(initial, dist.Dirichlet):
@@ -61,15 +83,41 @@ def initial_slot(initial: Any, states: tuple, name: str = "initial") -> Slot:
 
 
 def bind_initial(
-    initial: Any, states: tuple, transitions: Component, values: Values, priors: bool
+    initial: Any, states: tuple, dynamics: Any, table: Table | None, values: Values, priors: bool
 ) -> Initial:
     """The component for these states, fixed at `values` where they give it."""
     slot = initial_slot(initial, states)
     if isinstance(initial, str):
-        matrix = next(p for p in transitions.parameters if p.name == "transition")
-        long_run.require_one_closed_class(matrix.start > 0, states)
-        return Initial((Stationary("initial", slot.axes, slot.full(1 / len(states))),), None, "")
-    return Initial(*bind_probabilities(slot, values, priors), "")
+        return _stationary(slot, dynamics, table)
+    (baseline,), prior = bind_probabilities(slot, values, priors)
+    if not terms_of(initial):
+        return Initial((baseline,), prior, "")
+    odds, first = Simplex.of(baseline.start > 0), None if table is None else table.is_first
+    about = odds, 1.0, SLOPE_SCALE, table, first, values
+    is_centred = slot.fixed is None and slot.partly is None
+    target = Target("initial", baseline, slot.axes, *about, is_centred, odds)
+    return Initial((baseline, *bind_terms(target, terms_of(initial))), prior, "")
+
+
+def initial_needs(initial: Any) -> Needs:
+    needs = needs_of(terms_of(initial))
+    return Needs(groups=needs.groups, at_start=needs.covariates)
+
+
+def _stationary(slot: Slot, dynamics: Any, table: Table | None) -> Initial:
+    states = slot.axes[0][1]
+    long_run.require_one_closed_class(dynamics.possible, states)
+    designs = tuple(effect.design for effect in dynamics.effects)
+    for column in (column for design in designs for column in design.columns):
+        if table is not None and not table.is_constant(column):
+            raise ValueError(
+                "initial='stationary' needs one transition matrix for each sequence, but the "
+                f"covariate {column!r} changes it within one. Leave initial out to estimate it, or "
+                "give its probabilities."
+            )
+    has_matrix = any(p.name == "transition" for p in dynamics.parameters)
+    own = (Stationary("initial", slot.axes, slot.full(1 / len(states))),) if has_matrix else ()
+    return Initial(own, None, "", True, designs)
 
 
 def bind_probabilities(
@@ -81,19 +129,13 @@ def bind_probabilities(
         return (Parameter(slot.name, slot.axes, given),), None
     if slot.fixed is not None:
         return (slot.independent(None),), None
-    prior = dirichlet_for(slot, slot.name, priors)
+    prior = slot.dirichlet(slot.name, priors)
     return (slot.under_conjugate(*prior.typical()[slot.name]),), prior
-
-
-def dirichlet_for(slot: Slot, name: str, priors: bool = True) -> Dirichlet:
-    """The slot's Dirichlet prior; by default one count a cell."""
-    if slot.prior is None or not priors:
-        return Dirichlet(name, slot.full(1), np.array(True))
-    return Dirichlet(name, slot.full(slot.prior.concentration), np.array(False))
 
 
 def describe_initial(initial: Any, states: tuple) -> str:
     slot = initial_slot(initial, states)
     if isinstance(initial, str):
         return initial
-    return str(dirichlet_for(slot, "")) if slot.fixed is None else f"fixed at {show(slot.fixed)}"
+    baseline = slot.dirichlet("") if slot.fixed is None else f"fixed at {show(slot.fixed)}"
+    return " + ".join(map(str, (baseline, *terms_of(initial))))

@@ -1,7 +1,7 @@
 """Transition matrices with Dirichlet rows."""
 
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from collections.abc import Hashable
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -14,12 +14,16 @@ from bayeshmm.model.conjugate.dirichlet import Dirichlet
 from bayeshmm.model.dynamics import long_run
 from bayeshmm.model.dynamics.base import Dynamics, DynamicsSpec
 from bayeshmm.model.needs import Needs
-from bayeshmm.model.parameters.labelled import Axes, aligned, own_copy
-from bayeshmm.model.parameters.parameter import Parameter, checked
-from bayeshmm.model.parameters.priors import describe, show
+from bayeshmm.model.parameters.constrained import open_cells
+from bayeshmm.model.parameters.labelled import OPEN, Axes, aligned, own_copy
+from bayeshmm.model.parameters.parameter import TYPED, Parameter, checked
+from bayeshmm.model.parameters.priors import show
+from bayeshmm.model.parameters.slot import partly_given
 from bayeshmm.model.parameters.transforms import Simplex
-from bayeshmm.model.terms.groups import Membership, by_step, group_column
-from bayeshmm.model.terms.pooling import pool
+from bayeshmm.model.terms.binding import bind_group_values
+from bayeshmm.model.terms.groups import by_step
+from bayeshmm.model.terms.stated import Pooled, column_name
+from bayeshmm.model.terms.target import Target
 from bayeshmm.support.pytree import Array, Values, pytree
 
 
@@ -36,33 +40,21 @@ class MarkovDynamics(Dynamics):
         return (matrices > 0).any(0)
 
     def read(self, table: Table) -> Any:
-        return self.read_groups(table) or None
-
-    def read_at(self, table: Table) -> Any:
-        """The inputs for the values of `at=`, a row each. A missing label is a new group."""
-        groups = {}
-        for p in (p for p in self.pooled if p.by in table.columns):
-            codes = table.codes(p.by, p.groups, "Use None for a new group.")
-            count = len(p.groups)
-            groups[p.name] = Membership.of(np.where(codes < 0, count, codes), count)
-        return {"groups": groups} if groups else None
+        inputs = [effect.read(*self.for_terms(table)) for effect in self.effects]
+        return {"effects": inputs} if inputs else None
 
     def transition(self, params: Values, inputs: Any) -> Array:
-        return self._per_step(lambda matrix: matrix, params, inputs)
+        own = self.predictors(inputs).get("transition")
+        return params["transition"] if own is None else own.value(params)
 
     def initial(self, params: Values, inputs: Any, is_stationary: bool) -> Array:
         if is_stationary and self.pooled:
-            return self._per_step(long_run.stationary, params, inputs)
+            ((groups, membership),) = self.with_inputs(inputs)
+            return by_step(long_run.stationary(params[groups.name]), membership)
         return params["initial"]
 
     def statistics(self, params: Values, inputs: Any, states: States) -> Array:
         return states.moves()
-
-    def _per_step(self, function: Callable[[Array], Array], params: Values, inputs: Any) -> Array:
-        if inputs is None:
-            return function(params["transition"])
-        ((name, membership),) = inputs["groups"].items()
-        return by_step(function(params[name]), membership)
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,17 +68,19 @@ class Transitions(DynamicsSpec):
         allowed: A boolean K x K mask. Moves outside it have probability exactly 0.
         pooled_by: A column of groups, each with its own matrix, partially pooled. The prior is
             then that of the population's matrix.
+        fixed: A K x K matrix of probabilities, with None for those that are estimated.
     """
 
     concentration: Any = None
     stickiness: float = 0.0
     allowed: Any = None
     pooled_by: Hashable = None
+    fixed: Any = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         if self.pooled_by is not None:
-            group_column("pooled_by", self.pooled_by)
-        for name in ("concentration", "allowed"):
+            column_name("pooled_by", self.pooled_by)
+        for name in ("concentration", "allowed", "fixed"):
             object.__setattr__(self, name, own_copy(getattr(self, name)))
 
     @property
@@ -98,7 +92,7 @@ class Transitions(DynamicsSpec):
         return ("transition",) if self.pooled_by is None else ("transition", "transition_spread")
 
     def check(self, states: tuple, initial: Any) -> None:
-        self.prior_counts(states)
+        self._prior(states, True)
         super().check(states, initial)
 
     def check_stationary(self) -> None:
@@ -124,32 +118,41 @@ class Transitions(DynamicsSpec):
     def bind(
         self, states: tuple, table: Table | None, values: Values, priors: bool
     ) -> MarkovDynamics:
-        axes = move_axes(states)
-        counts = (self if priors else Transitions(allowed=self.allowed)).prior_counts(states)
+        axes, prior = move_axes(states), self._prior(states, priors)
+        matrix = start = prior.typical()["transition"][0]
+        odds = Simplex.around(prior.concentration > 0, prior.fixed)
         if "transition" in values:
             matrix = checked("transition", values["transition"], axes, constraints.simplex)
-            population, prior = Parameter("transition", axes, matrix), None
-        else:
-            prior = Dirichlet("transition", counts, np.array(self.concentration is None))
-            matrix = prior.typical()["transition"][0]
-            population = Parameter("transition", axes, matrix, Simplex.of(counts > 0))
-        parameters = [population]
+            odds = Simplex.around((prior.concentration > 0) & (matrix > 0), prior.fixed)
+        is_free = "transition" not in values and prior.concentration.any()
+        parameters = [Parameter("transition", axes, matrix, odds if is_free else None)]
         if self.pooled_by is not None:
-            odds = Simplex.of(matrix > 0)
-            about = (odds, constraints.simplex, self.pooled_by, 1.0)
-            parameters += pool("transition", population, axes, *about, table, values, odds)
+            about = odds, 1.0, 1.0, table, None, values, True, odds, constraints.simplex
+            target = Target("transition", parameters[0], axes, *about)
+            parameters += bind_group_values(target, Pooled(self.pooled_by))
         for p in parameters[::2]:
-            if (wrong := (p.start > 0) & (counts == 0)).any():
-                *group, i, j = np.argwhere(wrong)[0]
+            is_wrong = (prior.concentration == 0) & (abs(p.start - start) > TYPED * (start > 0))
+            for *group, i, j in np.argwhere(is_wrong)[:1]:
+                why = f"fixed= sets to {start[i, j]:g}" if start[i, j] else "allowed= forbids"
                 raise ValueError(
                     f"{p.name} gives probability {p.start[*group, i, j]:g} to the move from "
-                    f"{states[i]!r} to {states[j]!r}, which allowed= forbids."
+                    f"{states[i]!r} to {states[j]!r}, which {why}."
                 )
-        return MarkovDynamics(tuple(parameters), prior, "", len(states))
+        return MarkovDynamics(tuple(parameters), prior if is_free else None, "", len(states))
 
     def describe(self, states: tuple) -> str:
-        prior = describe(concentration=self.prior_counts(states))
-        return f"rows ~ Dirichlet({prior}){self.describe_pooling()}"
+        return f"rows ~ {self._prior(states, True)}{self.describe_pooling()}"
+
+    def _prior(self, states: tuple, priors: bool) -> Dirichlet:
+        counts = (self if priors else Transitions(allowed=self.allowed)).prior_counts(states)
+        is_default = np.array(self.concentration is None)
+        if self.fixed is None:
+            return Dirichlet("transition", counts, is_default)
+        partly = partly_given("fixed", self.fixed, move_axes(states), OPEN)
+        if ((counts == 0) & (partly > 0) & (partly != OPEN)).any():
+            raise ValueError("fixed= gives weight to a move that allowed= forbids.")
+        is_open, fixed = open_cells("transition", np.where(counts > 0, partly, 0))
+        return Dirichlet("transition", counts * is_open, is_default, fixed)
 
     def describe_pooling(self) -> str:
         return "" if self.pooled_by is None else f"; pooled by {show_label(self.pooled_by)}"

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Hashable, Iterable
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import jax
@@ -13,13 +14,14 @@ import pandas as pd
 from numpyro.distributions import constraints
 
 from bayeshmm.data import Table
+from bayeshmm.data.column import label, take
 from bayeshmm.kernels.arithmetic import entry, safe_log
 from bayeshmm.kernels.statistics import Drawn, States
 from bayeshmm.model.conjugate.dirichlet import Beta, Dirichlet
-from bayeshmm.model.dynamics.initial import dirichlet_for
 from bayeshmm.model.emissions.family import Columns, Family, Observed
-from bayeshmm.model.parameters.labelled import names_along
-from bayeshmm.model.parameters.parameter import Axes, Slot, distinct_labels
+from bayeshmm.model.parameters.labelled import OPEN, names_along, own_copy
+from bayeshmm.model.parameters.parameter import Axes, checked, distinct_labels
+from bayeshmm.model.parameters.slot import Slot, partly_given
 from bayeshmm.support.masks import first_true
 from bayeshmm.support.pytree import Array, Values
 
@@ -28,7 +30,7 @@ _FEATURES = 32
 _FEW_SYMBOLS = 16  # choosing among this many is vectorised, and beats looking up
 MAX_CELLS = 100_000  # in a joint table
 _MAX_MATCHES = 50_000_000  # rows times cells, where some rows are only partly seen
-_DECLARE = "Declare every symbol when you build the model: Categorical([...])."
+_DECLARE = "Declare every symbol when you build the model: Categorical([...]); or pass unknown=."
 
 
 class Categorical(Family):
@@ -37,16 +39,36 @@ class Categorical(Family):
     Args:
         categories: The symbols, or their number for 0, 1, 2 and so on. By default the labels of
             a fixed `probs`, the declared categories of a categorical column, or those in the data.
+        allowed: A boolean mask (state, category). Symbols outside it have probability exactly 0.
+        concentration: The prior's pseudo-count for each symbol.
+        unknown: A symbol that stands for every label that is not among the others.
 
     Keyed by a tuple of columns it is their joint table, and each category is a tuple of labels.
     """
 
     parameters: ClassVar = {"probs": constraints.simplex}
     support = constraints.nonnegative_integer
+    multivariate = has_lags = False
+    name_settings = ("categories", "allowed", "concentration", "unknown")
 
-    def __init__(self, categories: Iterable[Hashable] | int | None = None, probs: Any = None):
+    def __init__(
+        self,
+        categories: Iterable[Hashable] | int | None = None,
+        probs: Any = None,
+        *,
+        allowed: Any = None,
+        concentration: Any = None,
+        unknown: Hashable = None,
+    ) -> None:
         super().__init__(probs=probs)
         self.categories = None if categories is None else distinct_labels("categories", categories)
+        self.allowed, self.concentration = own_copy(allowed), own_copy(concentration)
+        self.unknown = label(unknown)
+        prior = self.baselines.get("probs")
+        if concentration is not None and isinstance(
+            getattr(prior, "prior", prior), dist.Distribution
+        ):
+            raise ValueError("Give either concentration or a prior for probs, not both.")
 
     def default_priors(self, y: np.ndarray) -> dict[str, dist.Distribution]:
         return {"probs": dist.Dirichlet(np.ones(len(self._labels)))}
@@ -60,18 +82,36 @@ class Categorical(Family):
     def resolve(self, table: Table | None, columns: Columns, values: Values) -> "Categorical":
         categories = self.categories or names_along(values.get("probs"), "category")
         if len(columns) > 1:
-            joint = JointCategorical(categories).changed(arguments=self.arguments)
+            if self.unknown is not None:
+                raise ValueError("unknown= takes one column. Give each its own Categorical.")
+            joint = JointCategorical().changed(**vars(self) | {"categories": categories})
             return joint.resolve(table, columns, values)
-        if categories is not None:
-            return self.changed(categories=categories)
-        if "probs" in values and table is None:
-            return self.changed(categories=tuple(range(np.shape(values["probs"])[-1])))
-        assert table is not None
-        found = table.categories.get(columns[0]) or table.levels(columns[0])
         size = np.shape(values["probs"])[-1] if "probs" in values else 0
-        return self.changed(
-            categories=tuple(range(size)) if set(found) <= set(range(size)) else found
-        )
+        if categories is None and table is not None:
+            found = table.categories.get(columns[0]) or table.levels(columns[0])
+            categories = None if set(found) <= set(range(size)) else found
+        if categories is None:
+            categories = tuple(range(size - (self.unknown is not None)))
+        if self.unknown is not None and self.unknown not in categories:
+            categories = (*categories, self.unknown)
+        return self.changed(categories=categories)
+
+    def narrowed(self, slot: Slot, priors: bool) -> Slot:
+        if self.concentration is not None and priors and slot.fixed is None:
+            counts = checked("concentration", self.concentration, slot.axes, constraints.positive)
+            slot = replace(slot, prior=dist.Dirichlet(counts))
+        if self.allowed is None:
+            return slot
+        allowed = partly_given("allowed", self.allowed, slot.axes, 0.0)
+        if not np.isin(allowed, (0, 1)).all() or not allowed.any(-1).all():
+            raise ValueError(
+                "allowed must be a boolean mask with a symbol for each state, "
+                f"got {self.allowed!r}."
+            )
+        given = next((x for x in (slot.fixed, slot.partly) if x is not None), slot.full(OPEN))
+        if ((allowed == 0) & (given > 0) & (given != OPEN)).any():
+            raise ValueError(f"{slot.name} gives weight to a symbol that allowed= forbids.")
+        return slot if slot.fixed is not None else replace(slot, partly=np.where(allowed, given, 0))
 
     def axes(self, name: str, columns: Columns) -> Axes:
         return (("category", self._labels),)
@@ -80,11 +120,18 @@ class Categorical(Family):
         return 1
 
     def read(self, table: Table, columns: Columns) -> Observed:
-        codes = table.codes(columns[0], self._labels, _DECLARE)
+        known, count = self._labels, len(self._labels)
+        if self.unknown is None:
+            codes = table.codes(columns[0], known, _DECLARE)
+        else:
+            new = set(table.levels(columns[0], known)) - set(known)
+            codes = table.codes(columns[0], (*known, *new))
+            codes = np.where(codes < count, codes, known.index(self.unknown))
         return {"y": np.maximum(codes, 0), "seen": codes >= 0}
 
     def write(self, y: np.ndarray) -> Any:
-        return pd.Index(self.symbols, tupleize_cols=False).to_numpy()[y.astype(int)]
+        symbols = pd.Index(self.symbols, tupleize_cols=False).to_numpy()
+        return take(symbols, np.nan_to_num(y, nan=-1).astype(int).ravel()).reshape(y.shape)
 
     def log_density(self, values: Values, observed: Observed) -> Array:
         log_probs, y = safe_log(values["probs"]), observed["y"]
@@ -103,9 +150,7 @@ class Categorical(Family):
 
     def conjugate_prior(self, slots: dict[str, Slot], observed: Observed) -> Dirichlet | None:
         slot = slots["probs"]
-        return (
-            dirichlet_for(slot, "probs") if isinstance(slot.prior, dist.Dirichlet | None) else None
-        )
+        return slot.dirichlet("probs") if isinstance(slot.prior, dist.Dirichlet | None) else None
 
     def statistics(self, values: Values, observed: Observed, states: States) -> Array:
         return states.count(jnp.where(observed["seen"], observed["y"], -1), len(self._labels))

@@ -19,6 +19,7 @@ from bayeshmm.support.pytree import Array, Values
 
 # Angles are often rounded, and 3.142 is more than pi.
 _ROUNDING = 0.06
+_WIDE_GAP = 0.8  # radians with no data, through which no state is likely to run
 
 
 class VonMises(Family):
@@ -31,6 +32,7 @@ class VonMises(Family):
     parameters: ClassVar = {"loc": angle, "concentration": constraints.nonnegative}
     support = constraints.circular
     sizes = ("concentration",)
+    has_lags = False
 
     def default_priors(self, y: np.ndarray) -> dict[str, dist.Distribution]:
         within = min(scale_of(unwrapped(y) - circular_mean(y)).within, 1) if np.ptp(y) else 1
@@ -80,7 +82,16 @@ class VonMises(Family):
 
     def features(self, observed: Observed) -> np.ndarray:
         y = super().features(observed)
-        return np.hstack([np.cos(y), np.sin(y)])
+        features = []
+        for angles in y.T % (2 * np.pi):
+            ordered = np.sort(angles[~np.isnan(angles)])
+            gaps = np.diff(ordered, append=ordered[:1] + 2 * np.pi)
+            # An arc can be laid out straight, where its bend cannot pass for a second feature.
+            if gaps.max(initial=0) > _WIDE_GAP:
+                features.append((angles - ordered[gaps.argmax()] - gaps.max() / 2) % (2 * np.pi))
+            else:
+                features += [np.cos(angles), np.sin(angles)]
+        return np.column_stack(features)
 
     def relative_spread(self, values: Values, observed: Observed) -> np.ndarray | None:
         if "concentration" not in values:

@@ -13,12 +13,12 @@ from bayeshmm.data import Table
 from bayeshmm.kernels.arithmetic import safe_log, sum_states
 from bayeshmm.kernels.statistics import States
 from bayeshmm.model.conjugate.dirichlet import Beta, Dirichlet
-from bayeshmm.model.dynamics.initial import dirichlet_for
 from bayeshmm.model.emissions.categorical import beta_for
 from bayeshmm.model.emissions.family import Columns, Family, Observed
 from bayeshmm.model.emissions.large import betainc, poisson
 from bayeshmm.model.emissions.special import binomial_cdf, log_factorial, log_rising
-from bayeshmm.model.parameters.parameter import Axes, Slot
+from bayeshmm.model.parameters.parameter import Axes
+from bayeshmm.model.parameters.slot import Slot
 from bayeshmm.support.masks import first_true
 from bayeshmm.support.pytree import Array, Values
 
@@ -171,7 +171,6 @@ class Multinomial(Trials):
     """
 
     parameters: ClassVar = {"probs": constraints.simplex}
-    multivariate = True
 
     def __init__(self, total_count: int | str | None = None, probs: Any = None) -> None:
         super().__init__(total_count, probs)
@@ -236,7 +235,7 @@ class Multinomial(Trials):
     def conjugate_prior(self, slots: dict[str, Slot], observed: Observed) -> Dirichlet | None:
         slot = slots["probs"]
         is_conjugate = isinstance(slot.prior, dist.Dirichlet | None)
-        return dirichlet_for(slot, "probs") if is_conjugate else None
+        return slot.dirichlet("probs") if is_conjugate else None
 
     def statistics(self, values: Values, observed: Observed, states: States) -> Array:
         return states.total((observed["y"] * observed["seen"])[:, None])

@@ -16,10 +16,12 @@ from bayeshmm.kernels.statistics import EachStep, States
 from bayeshmm.model.conjugate.base import Conjugate
 from bayeshmm.model.emissions.scaling import Scale, scale_of
 from bayeshmm.model.needs import Needs
-from bayeshmm.model.parameters.labelled import LabelledArray, with_labels
-from bayeshmm.model.parameters.parameter import Axes, Parameter, Shared, Slot
+from bayeshmm.model.parameters.labelled import LabelledArray, has_open, own_copy, with_labels
+from bayeshmm.model.parameters.parameter import Axes, Parameter
 from bayeshmm.model.parameters.priors import Stored, show
+from bayeshmm.model.parameters.slot import Slot
 from bayeshmm.model.parameters.supports import bounds
+from bayeshmm.model.terms.stated import Term, baseline_of, terms_of
 from bayeshmm.support.masks import first_true
 from bayeshmm.support.pytree import Array, Values
 
@@ -36,8 +38,12 @@ class Family:
     MAP, NUTS and every query. The other methods have defaults that suit one number a step.
 
     Each parameter is an argument: omitted for the default prior, a NumPyro distribution for that
-    prior, a number or array to fix it, or `Shared()` for one value in all states. Any other
-    attribute that a subclass sets is a setting, and must be hashable plain data.
+    prior, a number or array to fix it (None for entries that stay free), `Shared()` for one value
+    in all states, or terms. Any other attribute that a subclass sets is a setting, and must be
+    plain data.
+
+    A `support` of vectors makes it a family of whole rows. Each parameter then has as many axes of
+    columns as its constraint has dimensions.
 
     >>> import numpyro.distributions as dist
     >>> class Laplace(Family):
@@ -58,7 +64,9 @@ class Family:
     # Positive parameters and covariances whose default priors widen if a state lies in their tail.
     sizes: ClassVar[tuple[str, ...]] = ()
     # Whether the family takes several columns without being keyed by a tuple of them.
-    multivariate: ClassVar[bool] = False
+    multivariate: ClassVar[bool] = True
+    # Whether an earlier value means something as a number, which a label or an angle does not.
+    has_lags: ClassVar[bool] = True
     # Settings that hold names, of which compiled code uses at most the number. A subclass might use
     # more, so it does not inherit this.
     name_settings: ClassVar[tuple[str, ...]] = ()
@@ -71,7 +79,7 @@ class Family:
                 f"got {len(values)} by position and {list(arguments)} by name."
             )
         given |= arguments
-        self.arguments = {k: copy.copy(with_labels(v)) for k, v in given.items() if v is not None}
+        self.arguments = {k: _own(v) for k, v in given.items() if v is not None}
 
     def __init_subclass__(cls, **options: Any) -> None:
         """Let `help` and editors show the parameters of a family that has no `__init__`."""
@@ -94,7 +102,7 @@ class Family:
         self.arguments["prior"] = copy.deepcopy(type(prior)(**own))
 
     def default_priors(self, y: np.ndarray) -> dict[str, Distribution]:
-        """A weak prior for each parameter, scaled to the observed values `y` of one column."""
+        """A weak prior for each parameter, scaled to the observed `y`: one column, or vectors."""
         raise NotImplementedError(f"{type(self).__name__} must define default_priors.")
 
     def distribution(self, *args: Any, **values: Any) -> Distribution:
@@ -115,6 +123,10 @@ class Family:
         """The family with any settings filled in from the data, or else from fixed `values`."""
         return self
 
+    def narrowed(self, slot: Slot, priors: bool) -> Slot:
+        """What was asked of a parameter, with any limits or prior that the settings add."""
+        return slot
+
     def covariates(self) -> Columns:
         """The columns that the family reads besides its own."""
         return ()
@@ -125,6 +137,9 @@ class Family:
 
     def axes(self, name: str, columns: Columns) -> Axes:
         """The dimensions of a parameter after its states."""
+        if self.support.event_dim:
+            both = ("column", columns), ("other_column", columns)
+            return both[: self.parameters[name].event_dim]
         return (("column", columns),) if len(columns) > 1 else ()
 
     def num_columns(self, values: Values) -> int:
@@ -133,19 +148,39 @@ class Family:
 
     def read(self, table: Table, columns: Columns) -> Observed:
         """The checked observations, shaped (T,) for one column and (T, D) for several."""
+        if self.support.event_dim:
+            return self._read_vectors(table, columns)
         read = [self._read_column(table, column) for column in columns]
         y, seen = read[0] if len(read) == 1 else (np.stack(x, -1) for x in zip(*read, strict=True))
         return {"y": y, "seen": seen}
 
     def write(self, y: np.ndarray) -> Any:
         """Simulated values of one column, as a user would hold them."""
-        return y.astype(int) if self.support.is_discrete else y
+        return y.astype(int) if self.support.is_discrete and not np.isnan(y).any() else y
+
+    def as_lag(self, y: Array) -> Array:
+        """An earlier value as a term. On a log link, one that grew like y itself would explode."""
+        module = np if isinstance(y, np.ndarray) else jnp
+        if self.support is constraints.nonnegative_integer:
+            return module.log1p(y)
+        return module.log(y) if self.support is constraints.positive else 1.0 * y
+
+    def require_lags(self, columns: Columns) -> None:
+        """Raise ValueError unless the family's earlier values can be terms."""
+        if len(columns) > 1 or self.needs.earlier_rows or not self.has_lags:
+            raise ValueError(
+                "Lags needs one column of plain numbers, with no lags of its own. For vectors use "
+                "Regression(lags=...); or give the earlier values a column, and use Linear."
+            )
 
     # Densities and draws. `values` are shaped (K, ...), or (T, K, ...) where they vary by step.
 
     def log_density(self, values: Values, observed: Observed) -> Array:
         """log p(y_t | state k), (T, K); 0 where nothing is seen."""
-        return self.over_seen(self.log_prob(observed["y"][:, None], **values), observed)
+        terms = self.log_prob(observed["y"][:, None], **values)
+        if self.support.event_dim:
+            return jnp.where(observed["seen"][:, :1], terms, 0)
+        return self.over_seen(terms, observed)
 
     def cdf_bounds(self, values: Values, observed: Observed) -> tuple[Array, Array]:
         """P(Y < y_t | state k) and P(Y <= y_t | state k), (T, K) or (T, K, D), for residuals.
@@ -177,6 +212,8 @@ class Family:
 
     def priors_for(self, observed: Observed) -> dict[str, Distribution]:
         """`default_priors`, with those of several columns side by side."""
+        if self.support.event_dim:
+            return self.default_priors(observed["y"][observed["seen"][:, 0]])
         if observed["y"].ndim == 1:
             return self.default_priors(seen_values(observed)[0])
         priors = [self.default_priors(y) for y in seen_values(observed)]
@@ -223,14 +260,18 @@ class Family:
         """
         if self.spread not in values:
             return None
-        return values[self.spread] / scales_of(observed).within
+        spread = values[self.spread]
+        if self.support.event_dim and self.parameters[self.spread].event_dim != 1:
+            return None
+        return spread / scales_of(observed).within
 
     def tidy(self, draws: Values) -> Values:
-        """Draws (N, ...) with the family's own labels, such as components, made consistent.
-
-        If a parameter is pooled they also hold its `_spread` and `_by_group`, which must move too.
-        """
+        """Draws (N, ...) with the family's own labels, such as components, made consistent."""
         return draws
+
+    def with_labels_alike(self, draws: Values, dims: dict[str, tuple[str, ...]]) -> Values:
+        """`tidy`, for a family that must move its terms' parameters too, given their `dims`."""
+        return self.tidy(draws)
 
     @staticmethod
     def over_seen(terms: Array, observed: Observed) -> Array:
@@ -249,7 +290,7 @@ class Family:
 
         def seen(name: str, value: Any) -> Hashable:
             if name in vars(type(self)).get("name_settings", ()):
-                return len(value) if isinstance(value, tuple) else None
+                return len(value) if isinstance(value, tuple) else value is None
             return value.outline() if isinstance(value, Family) else repr(value)
 
         return type(self), *((name, seen(name, value)) for name, value in self.settings.items())
@@ -257,7 +298,19 @@ class Family:
     @property
     def fixed(self) -> Values:
         """The arguments that fix a parameter."""
-        return {name: value for name, value in self.arguments.items() if _is_value(value)}
+        values = {name: value for name, value in self.baselines.items() if _is_value(value)}
+        return {name: value for name, value in values.items() if not has_open(value)}
+
+    @property
+    def baselines(self) -> dict[str, Any]:
+        """The arguments without their terms."""
+        baselines = {name: baseline_of(argument) for name, argument in self.arguments.items()}
+        return {name: baseline for name, baseline in baselines.items() if baseline is not None}
+
+    @property
+    def stated_terms(self) -> dict[str, tuple[Term, ...]]:
+        """The terms of each parameter that has any."""
+        return {name: terms_of(x) for name, x in self.arguments.items() if terms_of(x)}
 
     def changed(self, **attributes: Any) -> Self:
         """A copy with other settings or `arguments`."""
@@ -294,6 +347,25 @@ class Family:
             )
         return y, seen
 
+    def _read_vectors(self, table: Table, columns: Columns) -> Observed:
+        y = np.column_stack([table.numbers(column) for column in columns])
+        seen = ~np.isnan(y)
+        whole = seen.all(1)
+        if (step := first_true(whole != seen.any(1))) is not None:
+            raise ValueError(
+                f"{table.where(step, columns[seen[step].argmin()])}: {type(self).__name__} needs "
+                "all the values of a row or none. Use NaN in every column."
+            )
+        if (step := first_true(whole & ~np.asarray(self.support(y)))) is not None:
+            raise ValueError(
+                f"{table.where(step)}: {type(self).__name__} needs rows in its support, "
+                f"{self.support}, got {show(y[step])}."
+            )
+        valid = (
+            y[whole.argmax()] if whole.any() else self.support.feasible_like(np.ones(len(columns)))
+        )
+        return {"y": np.where(seen, y, valid), "seen": seen}
+
     def allows(self, y: np.ndarray) -> np.ndarray:
         """Which values are valid observations."""
         if self.support is constraints.nonnegative_integer:
@@ -315,17 +387,15 @@ def with_effective(values: Values, q: Conjugate) -> Values:
     return values | {name: jnp.broadcast_to(x, values[name].shape) for name, x in effective.items()}
 
 
+def seen_rows(seen: Array) -> Array:
+    """Whether anything was seen at each step."""
+    return seen.reshape(len(seen), -1).any(1)
+
+
 def seen_values(observed: Observed) -> list[np.ndarray]:
     """The values that were seen in each column."""
     y, seen = (np.reshape(observed[key], (len(observed[key]), -1)).T for key in ("y", "seen"))
     return [values if mask.all() else values[mask] for values, mask in zip(y, seen, strict=True)]
-
-
-def require_one_column(family: Family, columns: Columns) -> None:
-    if len(columns) > 1:
-        raise ValueError(
-            f"{type(family).__name__} takes one column, got {list(columns)}. Give each its own."
-        )
 
 
 def scales_of(observed: Observed) -> Scale:
@@ -347,12 +417,15 @@ def _show_support(support: constraints.Constraint) -> str:
 
 
 def _show_argument(value: Any) -> str:
-    if isinstance(value, Shared):
-        return f"Shared({'' if value.prior is None else Stored.of(value.prior)})"
     if isinstance(value, Distribution):
         return str(Stored.of(value))
-    is_plain = _is_value(value) and not isinstance(value, LabelledArray)
+    is_plain = _is_value(value) and not isinstance(value, LabelledArray) and not has_open(value)
     return show(np.asarray(value)) if is_plain else repr(value)
+
+
+def _own(argument: Any) -> Any:
+    """An argument that later changes to the user's object cannot reach."""
+    return own_copy(argument) if has_open(argument) else copy.copy(with_labels(argument))
 
 
 def _is_value(argument: Any) -> bool:

@@ -12,7 +12,8 @@ from bayeshmm.model.conjugate.base import Conjugate
 from bayeshmm.model.conjugate.normal_inverse_gamma import MeanAndVariance, NormalInverseGamma
 from bayeshmm.model.emissions.family import Family, Observed, scales_of
 from bayeshmm.model.emissions.scaling import scale_of
-from bayeshmm.model.parameters.parameter import Slot, checked
+from bayeshmm.model.parameters.parameter import checked
+from bayeshmm.model.parameters.slot import Slot
 from bayeshmm.support.pytree import Array, Values
 
 # The default variance is inverse gamma with this shape, worth three observations.
@@ -39,7 +40,6 @@ class Gaussian(Family):
 
     parameters: ClassVar = {"loc": constraints.real, "scale": constraints.positive}
     sizes = ("scale",)
-    multivariate = True
 
     def __init__(self, loc: Any = None, scale: Any = None, prior: NormalInverseGamma | None = None):
         super().__init__(loc=loc, scale=scale)

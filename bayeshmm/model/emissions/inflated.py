@@ -16,8 +16,9 @@ from bayeshmm.model.conjugate.base import Conjugate
 from bayeshmm.model.conjugate.dirichlet import Beta
 from bayeshmm.model.conjugate.product import Product
 from bayeshmm.model.emissions.categorical import beta_for
-from bayeshmm.model.emissions.family import Columns, Family, Observed, require_one_column
-from bayeshmm.model.parameters.parameter import Axes, Parameter, Slot
+from bayeshmm.model.emissions.family import Columns, Family, Observed
+from bayeshmm.model.parameters.parameter import Axes, Parameter
+from bayeshmm.model.parameters.slot import Slot
 from bayeshmm.model.parameters.transforms import bounds
 from bayeshmm.support.pytree import Array, Values
 
@@ -56,8 +57,14 @@ class ZeroInflated(Family):
     def sizes(self) -> tuple[str, ...]:  # type: ignore[override]
         return self.family.sizes
 
+    @property
+    def multivariate(self) -> bool:  # type: ignore[override]
+        return self.family.multivariate
+
+    def obstacle_to_averaging(self, observed: Observed) -> str | None:
+        return "ZeroInflated on several columns" if observed["y"].ndim == 2 else None
+
     def resolve(self, table: Table | None, columns: Columns, values: Values) -> Self:
-        require_one_column(self, columns)
         family = self._with_arguments.resolve(table, columns, _rest(values))
         return self.changed(family=family.changed(arguments={}))
 
@@ -65,19 +72,23 @@ class ZeroInflated(Family):
         return self.family.covariates()
 
     def axes(self, name: str, columns: Columns) -> Axes:
-        return () if name == "gate" else self.family.axes(name, columns)
+        return (super() if name == "gate" else self.family).axes(name, columns)
 
     def num_columns(self, values: Values) -> int:
-        return 1
+        return self.family.num_columns(_rest(values))
 
     def read(self, table: Table, columns: Columns) -> Observed:
         observed = super().read(table, columns)
         if not self.support.is_discrete:
             y = np.where(observed["seen"] & (observed["y"] > 0), observed["y"], np.nan)
-            table = replace(table, columns={**table.columns, columns[0]: y})
+            own = dict(zip(columns, y.reshape(len(y), -1).T, strict=True))
+            table = replace(table, columns=table.columns | own)
         return observed | {"inner": self.family.read(table, columns)}
 
     def log_density(self, values: Values, observed: Observed) -> Array:
+        if observed["y"].ndim == 2:
+            own = {name: observed[name] for name in ("y", "seen", "inner")}
+            return jax.vmap(self.log_density, (-1, 1))(values, own).sum(0)
         gate, zero = values["gate"], observed["y"][:, None] == 0
         inner = self._without_lags.log_density(_rest(values), observed["inner"])
         at_zero = safe_log(gate)
@@ -167,7 +178,7 @@ class ZeroInflated(Family):
     def features(self, observed: Observed) -> np.ndarray:
         features = self.family.features(observed["inner"])
         gated = observed["seen"] & ~observed["inner"]["seen"]
-        return np.where(gated[:, None], np.fmin.reduce(features), features)
+        return np.where(gated.reshape(len(gated), -1), np.fmin.reduce(features), features)
 
     def relative_spread(self, values: Values, observed: Observed) -> np.ndarray | None:
         return self.family.relative_spread(_rest(values), observed["inner"])
@@ -184,9 +195,9 @@ class ZeroInflated(Family):
         return self.family.changed(arguments=_rest(self.arguments))
 
     def _informative(self, observed: Observed) -> Observed:
-        if not observed["inner"]["seen"].any():
+        if not observed["inner"]["seen"].any(0).all():
             raise ValueError(
-                f"Every value under {self!r} is zero, so nothing can be learned about "
+                f"Every value of a column under {self!r} is zero, so nothing can be learned about "
                 f"{', '.join(self.family.parameters)}. Leave the column out."
             )
         return observed["inner"]

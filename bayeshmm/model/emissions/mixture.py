@@ -15,12 +15,12 @@ from bayeshmm.kernels.statistics import Drawn, States
 from bayeshmm.model.conjugate.base import Conjugate
 from bayeshmm.model.conjugate.normal_inverse_gamma import NormalInverseGamma
 from bayeshmm.model.conjugate.product import Product
-from bayeshmm.model.dynamics.initial import dirichlet_for
 from bayeshmm.model.emissions.family import Columns, Family, Observed, scales_of, with_effective
 from bayeshmm.model.emissions.gaussian import WIDTH, Gaussian, scale_prior
-from bayeshmm.model.parameters.labelled import LabelledArray
-from bayeshmm.model.parameters.parameter import Axes, Shared, Slot
+from bayeshmm.model.parameters.labelled import LabelledArray, has_open
+from bayeshmm.model.parameters.parameter import Axes, Shared
 from bayeshmm.model.parameters.priors import Stored
+from bayeshmm.model.parameters.slot import Slot
 from bayeshmm.support.pytree import Array, Values
 
 MAX_COMPONENTS = 100
@@ -43,7 +43,6 @@ class GaussianMixture(Family):
         "probs": constraints.simplex,
     }
     sizes = ("scale",)
-    multivariate = True
 
     def __init__(
         self,
@@ -73,7 +72,9 @@ class GaussianMixture(Family):
                 return any(np.ptp(array.values, i).any() for i in own)
             return np.ndim(array) >= -axis and bool(np.ptp(np.asarray(array), axis).any())
 
-        told = [differs(n, x) for n, given in self.arguments.items() for x in _arrays(given)]
+        whole = {name: given for name, given in self.arguments.items() if not has_open(given)}
+        told = [differs(n, x) for n, given in whole.items() for x in _arrays(given)]
+        told += [has_open(given) for given in self.arguments.values()]
         return self.changed(width=len(columns), keep_order=any(told) or None)
 
     def axes(self, name: str, columns: Columns) -> Axes:
@@ -122,7 +123,7 @@ class GaussianMixture(Family):
             factors["normal"] = normal.conjugate_prior(slots, observed)
         if (slot := slots["probs"]).fixed is None:
             is_conjugate = isinstance(slot.prior, dist.Dirichlet | None)
-            factors["probs"] = dirichlet_for(slot, "probs") if is_conjugate else None
+            factors["probs"] = slot.dirichlet("probs") if is_conjugate else None
         return None if None in factors.values() else Product(factors)
 
     def averaged(self, q: Any, values: Values, observed: Observed) -> tuple[Values, Array]:
@@ -175,9 +176,11 @@ class GaussianMixture(Family):
             spread = np.where(spike, 0, spread)
         return spread.min(-2)
 
-    def tidy(self, draws: Values) -> Values:
-        # Pooled weights are log-odds against the first component, which sets it apart from two.
-        if self.keep_order or ("probs_spread" in draws and self.components > 2):
+    def with_labels_alike(self, draws: Values, dims: dict[str, tuple[str, ...]]) -> Values:
+        # Effects on the weights are log-odds against the first component, which sets it apart.
+        on_weights = {name for name in draws if name.startswith("probs_")}
+        is_pair = self.components == 2 and on_weights == {"probs_spread", "probs_by_group"}
+        if self.keep_order or (on_weights and not is_pair):
             return draws
         embed: dict[str, Any] = {"loc": np.asarray, "scale": np.log, "probs": np.sqrt}
         arrays = {
@@ -190,13 +193,14 @@ class GaussianMixture(Family):
         orders = _component_orders(np.nan_to_num(np.concatenate(profile, -1)))
 
         def reordered(name: str, x: np.ndarray) -> np.ndarray:
-            stem, _, kind = name.partition("_")
-            index = orders[:, 0] if stem in shared else orders
-            index = index[:, None] if kind == "by_group" else index
-            index = index if index.ndim == x.ndim else index[..., None]
-            return np.take_along_axis(x, index, -1 if stem == "probs" or self.width == 1 else -2)
+            if name == "probs_spread" or "component" not in dims[name]:
+                return x
+            own = [i + 1 for i, dim in enumerate(dims[name]) if dim in ("state", "component")]
+            index = orders if len(own) == 2 else orders[:, 0]
+            index = np.expand_dims(index, [i for i in range(1, x.ndim) if i not in own])
+            return np.take_along_axis(x, index, own[-1])
 
-        return {n: x if n == "probs_spread" else reordered(n, x) for n, x in draws.items()}
+        return {name: reordered(name, x) for name, x in draws.items()}
 
     def _columns(self, x: Array) -> Array:
         """With a last axis for the columns, even if there is one."""

@@ -1,4 +1,4 @@
-"""Gaussian emissions with a full covariance matrix, where single entries may be missing."""
+"""Vectors with a full matrix of spreads, where single entries may be missing."""
 
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -21,7 +21,10 @@ from bayeshmm.model.conjugate.normal_inverse_wishart import (
 )
 from bayeshmm.model.emissions.family import Columns, Family, Observed, scales_of
 from bayeshmm.model.emissions.gaussian import SHAPE, WIDTH
-from bayeshmm.model.parameters.parameter import Axes, Slot, checked
+from bayeshmm.model.emissions.real import StudentT, df_prior
+from bayeshmm.model.emissions.special import log_rising
+from bayeshmm.model.parameters.parameter import Axes, checked
+from bayeshmm.model.parameters.slot import Slot
 from bayeshmm.model.terms.basis import Basis
 from bayeshmm.support.pytree import Array, Values
 
@@ -39,7 +42,6 @@ class MultivariateGaussian(Family):
         "covariance_matrix": constraints.positive_definite,
     }
     sizes = ("covariance_matrix",)
-    multivariate = True
 
     def __init__(
         self,
@@ -115,6 +117,64 @@ class MultivariateGaussian(Family):
         return conditional_spread(values["covariance_matrix"], scales_of(observed).within)
 
 
+class MultivariateStudentT(Family):
+    """Heavy-tailed vectors about `loc`, with `df` degrees of freedom and a `scale_matrix`.
+
+    With `df` above 2, their covariance is `scale_matrix` * df / (df - 2).
+    """
+
+    parameters: ClassVar = {
+        "df": constraints.positive,
+        "loc": constraints.real,
+        "scale_matrix": constraints.positive_definite,
+    }
+    sizes = ("scale_matrix",)
+
+    def distribution(self, df: Array, loc: Array, scale_matrix: Array) -> dist.Distribution:
+        return dist.MultivariateStudentT(df, loc, jnp.linalg.cholesky(scale_matrix))
+
+    def cdf(self, y: Array, df: Array, loc: Array, scale_matrix: Array) -> Array:
+        """Of each entry by itself."""
+        scale = jnp.sqrt(jnp.diagonal(scale_matrix, 0, -2, -1))
+        return StudentT().cdf(y, df[..., None], loc, scale)
+
+    def moments(self, values: Values) -> tuple[Array, Array]:
+        return _NORMAL.moments(_as_normal(values))
+
+    def axes(self, name: str, columns: Columns) -> Axes:
+        return () if name == "df" else _NORMAL.axes(name, columns)
+
+    def num_columns(self, values: Values) -> int:
+        return _NORMAL.num_columns(_as_normal(values))
+
+    def read(self, table: Table, columns: Columns) -> Observed:
+        return _NORMAL.read(table, columns)
+
+    def log_density(self, values: Values, observed: Observed) -> Array:
+        deviation, df = observed["y"][:, None] - values["loc"], values["df"]
+        squares, log_determinant = _distances(deviation, values["scale_matrix"], observed)
+        size = observed["seen"].sum(-1, keepdims=True)
+        peak = log_rising(df / 2, size / 2) - (size * np.log(2 * np.pi) + log_determinant) / 2
+        return jnp.where(size > 0, peak - (df + size) / 2 * jnp.log1p(squares / df), 0)
+
+    def priors_for(self, observed: Observed) -> dict[str, dist.Distribution]:
+        loc, scale_matrix = _NORMAL.priors_for(observed).values()
+        return {"df": df_prior(), "loc": loc, "scale_matrix": scale_matrix}
+
+    def features(self, observed: Observed) -> np.ndarray:
+        return StudentT().features(observed)
+
+    def relative_spread(self, values: Values, observed: Observed) -> np.ndarray | None:
+        return _NORMAL.relative_spread(_as_normal(values), observed)
+
+
+_NORMAL = MultivariateGaussian()
+
+
+def _as_normal(values: Values) -> Values:
+    return {name.replace("scale", "covariance"): value for name, value in values.items()}
+
+
 def default_wishart(within: np.ndarray) -> tuple[float, np.ndarray]:
     """The degrees of freedom and scale matrix for columns with these typical spreads."""
     return 2 * SHAPE + len(within) - 1, 2 * (SHAPE - 1) * np.diag(within**2)
@@ -143,16 +203,21 @@ def with_patterns(observed: Observed) -> Observed:
 def normal_log_density(deviation: Array, covariance: Array, observed: Observed) -> Array:
     """The log density (T, K) of the seen entries of deviations (T, K, D) from the mean."""
     seen = observed["seen"]
-    deviation = jnp.where(seen[:, None], deviation, 0)
+    squares, log_determinant = _distances(deviation, covariance, observed)
+    terms = squares + log_determinant + np.log(2 * np.pi) * seen.sum(-1, keepdims=True)
+    return jnp.where(seen.any(-1, keepdims=True), -terms / 2, 0)
+
+
+def _distances(deviation: Array, covariance: Array, observed: Observed) -> tuple[Array, Array]:
+    """Over the seen entries, each squared Mahalanobis distance and each log determinant."""
+    deviation = jnp.where(observed["seen"][:, None], deviation, 0)
     if "patterns" in observed:
         whiten, log_determinant = (
             x[observed["pattern"]] for x in _by_pattern(covariance, observed)
         )
     else:
         whiten, log_determinant = whitening(covariance)
-    squares = (_times(whiten, deviation) ** 2).sum(-1)
-    terms = squares + log_determinant + np.log(2 * np.pi) * seen.sum(-1, keepdims=True)
-    return jnp.where(seen.any(-1, keepdims=True), -terms / 2, 0)
+    return (_times(whiten, deviation) ** 2).sum(-1), log_determinant
 
 
 def completed(

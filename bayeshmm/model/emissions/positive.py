@@ -14,7 +14,7 @@ from bayeshmm.model.conjugate.base import TINY, Conjugate
 from bayeshmm.model.emissions.family import Columns, Family, Observed
 from bayeshmm.model.emissions.gaussian import WIDTH, Gaussian, scale_prior
 from bayeshmm.model.emissions.scaling import scale_of
-from bayeshmm.model.parameters.parameter import Slot
+from bayeshmm.model.parameters.slot import Slot
 from bayeshmm.support.pytree import Array, Values
 
 
@@ -22,7 +22,6 @@ class PositiveFamily(Family):
     """Numbers above zero, whose logarithms `read` has ready as "log_y"."""
 
     support = constraints.positive
-    multivariate = False
 
     def read(self, table: Table, columns: Columns) -> Observed:
         observed = super().read(table, columns)

@@ -64,7 +64,7 @@ class Beta(Family):
         is_positive = (
             isinstance(transform, Bounded) and transform.high is None and not np.any(transform.low)
         )
-        if not is_positive or ones.shape != zeros.shape:
+        if not is_positive or ones.shape != zeros.shape or type(zeros) is not Parameter:
             return parameters
         return [ones, Proportional(**vars(zeros), to=ones.name)]
 

@@ -14,7 +14,7 @@ from bayeshmm.model.conjugate.gamma import Gamma
 from bayeshmm.model.emissions.family import Columns, Family, Observed
 from bayeshmm.model.emissions.large import gamma_tail, poisson
 from bayeshmm.model.emissions.special import log_factorial
-from bayeshmm.model.parameters.parameter import Slot
+from bayeshmm.model.parameters.slot import Slot
 from bayeshmm.support.pytree import Array, Values
 
 
@@ -93,4 +93,5 @@ class Exponential(RateFamily):
         return 1.0, y
 
     def relative_spread(self, values: Values, observed: Observed) -> np.ndarray | None:
-        return super().relative_spread({"scale": 1 / values["rate"]} if values else {}, observed)
+        own = {"scale": 1 / values["rate"]} if "rate" in values else {}
+        return super().relative_spread(own, observed)

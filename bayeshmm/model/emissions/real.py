@@ -15,6 +15,11 @@ from bayeshmm.model.emissions.special import log_rising
 from bayeshmm.support.pytree import Array, Values
 
 
+def df_prior() -> dist.Distribution:
+    """For degrees of freedom: 90% of its weight lies between 1.4 and 38."""
+    return dist.LogNormal(2.0, 1.0)
+
+
 class StudentT(Family):
     """Heavy-tailed observations about `loc`, with `df` degrees of freedom and a `scale`."""
 
@@ -28,7 +33,7 @@ class StudentT(Family):
     def default_priors(self, y: np.ndarray) -> dict[str, dist.Distribution]:
         centre, spread, within = scale_of(y)
         loc = dist.Normal(centre, WIDTH * spread)
-        return {"df": dist.Gamma(2.0, 0.1), "loc": loc, "scale": scale_prior(within)}
+        return {"df": df_prior(), "loc": loc, "scale": scale_prior(within)}
 
     def distribution(self, df: Array, loc: Array, scale: Array) -> dist.Distribution:
         return dist.StudentT(df, loc, scale)

@@ -1,5 +1,6 @@
 """Arrays that the user gave with labels, and their alignment with a parameter's axes."""
 
+import copy
 import itertools
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,6 +14,8 @@ from bayeshmm.data.column import label, show_all
 Labels = tuple[Hashable, ...]
 # Dimensions with their labels, such as (("state", ("calm", "wild")),).
 Axes = tuple[tuple[str, Labels], ...]
+# What stands among numbers for an entry that the user gave as None.
+OPEN = np.inf
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -76,14 +79,18 @@ def with_labels(value: Any) -> Any:
     """A `LabelledArray` if `value` has labels, and otherwise `value` itself."""
     if isinstance(value, pd.Series | pd.DataFrame):
         dims = (tuple(x.names) if x.nlevels > 1 else x.name for x in value.axes)
-        return LabelledArray(_numbers(value), tuple(map(_labels, value.axes)), tuple(dims))
+        return LabelledArray(
+            as_numbers(value.to_numpy() if has_open(value.values) else value),
+            tuple(map(_labels, value.axes)),
+            tuple(dims),
+        )
     if hasattr(value, "dims") and hasattr(value, "indexes"):  # xarray is slow to import
         labels = (_labels(value.indexes[d]) if d in value.indexes else None for d in value.dims)
-        return LabelledArray(_numbers(value), tuple(labels), value.dims)
+        return LabelledArray(as_numbers(value), tuple(labels), value.dims)
     if hasattr(value, "get_columns"):  # Polars, which has no index
         is_default = value.columns == [f"column_{i}" for i in range(value.width)]
         columns = None if is_default else tuple(value.columns)
-        return LabelledArray(_numbers(value.to_numpy()), (None, columns), (None, None))
+        return LabelledArray(as_numbers(value.to_numpy()), (None, columns), (None, None))
     if isinstance(value, Mapping) and value:
         return _stacked(_labels(value), [with_labels(row) for row in value.values()])
     if isinstance(value, list | tuple):
@@ -93,9 +100,20 @@ def with_labels(value: Any) -> Any:
     return value
 
 
+def has_open(value: Any) -> bool:
+    """Whether a value leaves some of its entries to be estimated, by None."""
+    if isinstance(value, LabelledArray):
+        return bool((value.values == OPEN).any())
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        value = value.tolist()
+    return isinstance(value, list | tuple) and any(x is None or has_open(x) for x in value)
+
+
 def own_copy(value: Any) -> Any:
     """An argument that later changes to the user's object cannot reach, with its labels kept."""
     value = with_labels(value)
+    if has_open(value):
+        return copy.deepcopy(value.tolist() if isinstance(value, np.ndarray) else value)
     return np.array(value) if isinstance(value, list | np.ndarray) else value
 
 
@@ -181,7 +199,7 @@ def _stacked(labels: Labels | None, rows: list) -> LabelledArray:
     """Rows side by side, over all the labels that any of them has."""
     first = next((row for row in rows if isinstance(row, LabelledArray)), None)
     if first is None:
-        arrays = list(map(_numbers, rows))
+        arrays = list(map(as_numbers, rows))
         if len({array.shape for array in arrays if array.ndim}) > 1:
             raise ValueError(f"Labelled rows must all have one shape, got {rows}.")
         values = np.stack(np.broadcast_arrays(*arrays))
@@ -226,8 +244,13 @@ def _labels(index: Any) -> Labels:
     return tuple(tuple(map(label, x)) if isinstance(x, tuple) else label(x) for x in index)
 
 
-def _numbers(value: Any) -> np.ndarray:
+def as_numbers(value: Any) -> np.ndarray:
+    """An array of floats, with `OPEN` for None. One None may stand for a whole row."""
+    if value is None:
+        return np.array(OPEN)
     try:
+        if has_open(value):
+            return np.stack(np.broadcast_arrays(*map(as_numbers, value)))
         return np.array(value, float)
     except (TypeError, ValueError):
-        raise ValueError(f"Labelled values must be numbers, got {value!r}.") from None
+        raise ValueError(f"Values must be numbers, got {value!r}.") from None

@@ -1,6 +1,6 @@
 """One named array of a model: fixed, or free with a transform and a prior."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,8 +11,8 @@ import numpyro
 import numpyro.distributions as dist
 from numpyro.distributions import Distribution, constraints
 
-from bayeshmm.data.column import show_all
-from bayeshmm.model.parameters.labelled import Axes, LabelledArray, aligned, places, with_labels
+from bayeshmm.data.column import label
+from bayeshmm.model.parameters.labelled import Axes, aligned, places
 from bayeshmm.model.parameters.priors import Restricted, Stored, show
 from bayeshmm.model.parameters.spanning import Spanning
 from bayeshmm.model.parameters.supports import (
@@ -20,30 +20,42 @@ from bayeshmm.model.parameters.supports import (
     base_of,
     bounds,
     is_kind,
-    support_of,
-    typical,
-    typical_spread,
     unwrapped_prior,
 )
-from bayeshmm.model.parameters.tied import start_in, tied_transform
-from bayeshmm.model.parameters.transforms import Bounded, Transform, transform_for
+from bayeshmm.model.parameters.transforms import Bounded, Transform
 from bayeshmm.support.pytree import Array, Values, pytree, static
 
 STATE_DIMS = ("state", "from_state", "to_state")
+TYPED = 2e-3  # probabilities are often typed or published to three decimals
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Shared:
-    """One value for all states, with the default prior or the NumPyro distribution `prior`."""
+    """One value for all states, with the default prior or the NumPyro distribution `prior`.
+
+    Args:
+        groups: A label for each state. Only states with the same one then share a value.
+    """
 
     prior: Distribution | None = None
+    groups: Any = None
 
     def __post_init__(self) -> None:
+        if self.groups is not None and not isinstance(self.groups, Mapping):
+            if isinstance(self.groups, str | set) or np.ndim(self.groups) != 1:
+                raise ValueError(f"groups must list a label for each state, got {self.groups!r}.")
+            is_labelled = hasattr(self.groups, "to_dict")
+            groups = self.groups.to_dict() if is_labelled else tuple(map(label, self.groups))
+            object.__setattr__(self, "groups", groups)
         if not isinstance(self.prior, Distribution | None):
             raise ValueError(
                 f"Shared takes a NumPyro distribution as its prior, got {self.prior!r}. "
                 "To fix the parameter, give the number itself."
             )
+
+    def __repr__(self) -> str:
+        prior = [] if self.prior is None else [str(Stored.of(self.prior))]
+        return f"Shared({', '.join(prior + [f'groups={self.groups}'] * (self.groups is not None))})"
 
 
 def _without_names(axes: Axes) -> tuple:
@@ -103,6 +115,11 @@ class Parameter:
             if self.transform is None
             else self.transform.varies(self.shape)
         )
+
+    def embed(self, value: np.ndarray) -> np.ndarray:
+        """Free values on a scale where distances between states mean something."""
+        assert self.transform is not None
+        return self.transform.embed(value)
 
     def average(self, draws: np.ndarray) -> np.ndarray:
         """The mean over the first axis. Fixed values stay exactly as they are."""
@@ -194,84 +211,13 @@ class Proportional(Parameter):
         return jnp.log(params[self.name] / params[self.to]).ravel()
 
 
-@dataclass(frozen=True, eq=False)
-class Slot:
-    """What the user asked of one parameter, once its shape is known."""
-
-    name: str
-    axes: Axes
-    constraint: constraints.Constraint
-    fixed: np.ndarray | None = None
-    prior: Distribution | None = None
-
-    @classmethod
-    def of(cls, name: str, axes: Axes, constraint: constraints.Constraint, argument: Any) -> "Slot":
-        """Read a family's argument: None, a prior, `Shared` or a value. `axes` start with state."""
-        if isinstance(argument, Shared):
-            axes, argument = axes[1:], argument.prior
-        shape = shape_of(axes)
-        if argument is None:
-            return cls(name, axes, constraint)
-        if not isinstance(argument, Distribution):
-            return cls(name, axes, constraint, fixed=checked(name, argument, axes, constraint))
-        _require_in_order(name, argument, axes)
-        prior = Stored.of(argument).build()
-        if not broadcasts(prior.shape(), shape) or prior.event_dim < constraint.event_dim:
-            raise ValueError(
-                f"The prior for {name} has shape {prior.shape()}, but {name} has {show_axes(axes)}"
-                + (
-                    " and needs a prior over whole rows or matrices."
-                    if constraint.event_dim
-                    else "."
-                )
-            )
-        if prior.support.is_discrete:
-            raise ValueError(f"The prior for {name} must be a continuous distribution.")
-        return cls(name, axes, constraint, prior=prior)
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return shape_of(self.axes)
-
-    @property
-    def shared(self) -> bool:
-        return not self.axes or self.axes[0][0] != "state"
-
-    def full(self, value: Array) -> np.ndarray:
-        """`value` in the parameter's shape."""
-        return np.array(np.broadcast_to(np.asarray(value, float), self.shape))
-
-    def under_conjugate(self, centre: Array, unit: Array) -> Parameter:
-        """The parameter when its component's conjugate prior covers it."""
-        if self.fixed is not None:
-            return Parameter(self.name, self.axes, self.fixed)
-        transform = transform_for(self.constraint, self.shape, self.full(centre), self.full(unit))
-        return Parameter(self.name, self.axes, self.full(centre), transform)
-
-    def independent(self, default: Distribution | None) -> Parameter:
-        """The parameter with a prior of its own: the user's, or else `default`."""
-        if self.fixed is not None:
-            return Parameter(self.name, self.axes, self.fixed)
-        assert default is not None
-        prior = default if self.prior is None else self.prior
-        centre, unit = self.full(typical(default)), self.full(typical_spread(default))
-        try:
-            support = support_of(prior)
-            transform = transform_for(self.constraint, self.shape, centre, unit, support)
-            transform = tied_transform(transform, support, self.shape)
-        except ValueError as error:
-            raise ValueError(f"The prior for {self.name} cannot be used: {error}.") from None
-        start = self.full(typical(prior))
-        if not self.constraint.event_dim:
-            start = _inside(start, centre, self.constraint, support)
-        start = np.where(np.isfinite(start), start, centre)
-        if transform.constraint.event_dim:
-            start = start_in(transform, start, self.shape)
-        return Parameter(self.name, self.axes, start, transform, Stored.of(prior))
-
-
 def shape_of(axes: Axes) -> tuple[int, ...]:
     return tuple(len(labels) for _, labels in axes)
+
+
+def entry_name(name: str, labels: tuple) -> str:
+    """Such as "transition[calm, wild]"."""
+    return f"{name}[{', '.join(map(str, labels))}]" if labels else name
 
 
 def show_axes(axes: Axes) -> str:
@@ -305,8 +251,7 @@ def checked(name: str, value: Any, axes: Axes, constraint: constraints.Constrain
         raise ValueError(f"{name} must be finite, got {show(array)}.")
     if is_simplex:
         total = array.sum(-1, keepdims=True)
-        # Probabilities are often typed or published to three decimals.
-        if (array < 0).any() or (abs(total - 1) > 2e-3).any():
+        if (array < 0).any() or (abs(total - 1) > TYPED).any():
             raise ValueError(
                 f"{name} must hold probabilities that sum to 1 in each row, got {show(array)} "
                 f"with sums {show(total.ravel())}."
@@ -327,39 +272,12 @@ def checked(name: str, value: Any, axes: Axes, constraint: constraints.Constrain
     return array
 
 
-def _require_in_order(name: str, prior: Distribution, axes: Axes) -> None:
-    """NumPyro reads its arguments by position, so any labels on them must agree with that."""
-    for given in map(with_labels, jax.tree.leaves(prior)):
-        if not isinstance(given, LabelledArray):
-            continue
-        if not np.array_equal(aligned(f"The prior for {name}", given, axes), given.values):
-            order = " by ".join(f"{dim} [{show_all(labels)}]" for dim, labels in axes)
-            raise ValueError(
-                f"The prior for {name} has the argument {given!r}, which NumPyro reads by "
-                f"position. Put it in the model's order, {order}, as with .reindex()."
-            )
-
-
 def _treats_entries_alike(prior: Distribution) -> bool:
     """Whether only its arguments can tell apart the entries of a prior over vectors."""
     if isinstance(prior, dist.ImproperUniform):
         tie = Support.of(prior.support).tie
         return tie is None or is_kind(tie, constraints.simplex, constraints.zero_sum(1))
     return isinstance(prior, dist.Dirichlet | dist.ZeroSumNormal)
-
-
-def _inside(
-    start: np.ndarray, other: np.ndarray, constraint: constraints.Constraint, support: Support
-) -> np.ndarray:
-    """`start` where it is strictly inside all bounds, else `other`, else any point that is."""
-    low, high = bounds(constraint)
-    low, high = np.maximum(low, support.low), np.minimum(high, support.high)
-    with np.errstate(invalid="ignore"):
-        middle = np.where(
-            np.isinf(high), low + 1, np.where(np.isinf(low), high - 1, (low + high) / 2)
-        )
-    other = np.where((low < other) & (other < high), other, middle)
-    return np.where((low < start) & (start < high), start, other)
 
 
 def distinct_labels(name: str, labels: Any) -> tuple[Hashable, ...]:

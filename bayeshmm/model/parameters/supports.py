@@ -77,6 +77,17 @@ def support_of(prior: Distribution) -> Support:
     return Support(np.maximum(low, declared.low), np.minimum(high, declared.high), ties[0])
 
 
+def narrows(prior: Distribution, constraint: constraints.Constraint) -> bool:
+    """Whether a prior rules out some of the values that meet `constraint`."""
+    try:
+        support, own = support_of(prior), Support.of(constraint)
+    except ValueError:
+        return False
+    is_tied = support.tie is not None and type(support.tie) is not type(own.tie)
+    is_cut = own.tie is None and ((support.low > own.low) | (support.high < own.high)).any()
+    return bool(is_tied or is_cut) and not isinstance(prior, dist.VonMises)
+
+
 def _image(support: Support, transform: transforms.Transform) -> Support:
     """Where `transform` takes the values of `support`."""
     if isinstance(transform, transforms.ComposeTransform):

@@ -3,6 +3,7 @@
 One map serves twice. Optimisers and NUTS move on that scale, and effects are added on it.
 """
 
+from dataclasses import replace
 from typing import Self
 
 import jax
@@ -205,21 +206,40 @@ def unwrapped(angles: np.ndarray) -> np.ndarray:
 
 @pytree
 class Masked(Transform):
-    """Any numbers in the entries of a mask, and exactly 0 in the others."""
+    """Any numbers in the entries of a mask. The others are exactly 0, or tied to one of those."""
 
     shape: Shape = static()
     entries: bytes = static()
+    ties: bytes = static(default=b"", kw_only=True)
 
     @classmethod
     def of(cls, mask: np.ndarray, *fields: Array) -> Self:
         return cls(mask.shape, mask.astype(bool).tobytes(), *fields)
 
+    @classmethod
+    def over(cls, owners: np.ndarray, *fields: Array) -> Self:
+        """From each entry's owner: its own flat position, that of one it equals, or -1 for a 0."""
+        mask = owners == np.arange(owners.size).reshape(owners.shape)
+        ties = b"" if (mask == (owners >= 0)).all() else owners.astype(np.int32).tobytes()
+        return cls(mask.shape, mask.tobytes(), *fields, ties=ties)
+
     @property
     def mask(self) -> np.ndarray:
         return np.frombuffer(self.entries, bool).reshape(self.shape)
 
+    def copied(self, x: Array) -> Array:
+        """`x`, with its tied entries filled in."""
+        return jnp.append(x, 0)[self._owners] if self.ties else x
+
     def free(self, shape: Shape) -> np.ndarray:
         return self.mask
+
+    def varies(self, shape: Shape) -> np.ndarray:
+        return self._owners >= 0 if self.ties else self.mask
+
+    @property
+    def _owners(self) -> np.ndarray:
+        return np.frombuffer(self.ties, np.int32).reshape(self.shape)
 
 
 @pytree
@@ -234,7 +254,7 @@ class MaskedPositive(Masked):
         return jnp.where(self.mask, _log(value), 0)
 
     def inverse(self, linked: Array) -> Array:
-        return jnp.where(self.mask, jnp.exp(linked), 0)
+        return self.copied(jnp.where(self.mask, jnp.exp(linked), 0))
 
     def log_jacobian(self, linked: Array) -> Array:
         return linked.sum()
@@ -247,9 +267,17 @@ class Simplex(Masked):
     Attributes:
         prefers_diagonal: Whether that is the diagonal of a square matrix, which is seldom small.
             Otherwise it is the row's first entry.
+        fixed: If entries outside the mask are not all 0, their values. The mask shares the rest.
     """
 
     prefers_diagonal: bool = static(default=True)
+    fixed: Array = None
+
+    @classmethod
+    def around(cls, is_open: np.ndarray, fixed: np.ndarray | None, *fields: Array) -> "Simplex":
+        """With the entries that are open. A row with none keeps one, whose share is of nothing."""
+        is_closed = ~is_open.any(-1, keepdims=True) & (np.arange(is_open.shape[-1]) == 0)
+        return replace(cls.of(is_open | is_closed, *fields), fixed=fixed)
 
     @property
     def constraint(self) -> constraints.Constraint:
@@ -265,7 +293,12 @@ class Simplex(Masked):
 
     @property
     def leaving(self) -> np.ndarray:
-        """For moves, (K, 1): how many a state that may not stay has, and 0 for one that may."""
+        """For moves, (K, 1): how many a state that may not stay has, and 0 for one that may.
+
+        A lone row is like such a state.
+        """
+        if self.mask.ndim == 1:
+            return self.mask.sum(keepdims=True)
         return (self.mask.sum(-1) * ~np.diagonal(self.mask))[:, None]
 
     def link(self, value: Array) -> Array:
@@ -273,7 +306,12 @@ class Simplex(Masked):
         return jnp.where(self.mask, logs - (logs * self.reference).sum(-1, keepdims=True), 0)
 
     def inverse(self, linked: Array) -> Array:
-        return jnp.exp(self.log_probs(linked))
+        return filled(self.fixed, jnp.exp(self.log_probs(linked)))
+
+    def normalised(self, weights: Array) -> Array:
+        """The rows whose open entries are in proportion to these."""
+        shares = weights if self.fixed is None else jnp.where(self.mask, weights + 1e-300, 0)
+        return filled(self.fixed, shares / shares.sum(-1, keepdims=True))
 
     def log_probs(self, linked: Array) -> Array:
         return jax.nn.log_softmax(jnp.where(self.mask, linked, -jnp.inf))
@@ -297,6 +335,11 @@ class Simplex(Masked):
 
     def __str__(self) -> str:
         return "the log-odds scale"
+
+
+def filled(fixed: Array, shares: Array) -> Array:
+    """Rows of probabilities: those `fixed`, if any are, and `shares` of what they leave."""
+    return shares if fixed is None else fixed + (1 - fixed.sum(-1, keepdims=True)).clip(0) * shares
 
 
 @pytree

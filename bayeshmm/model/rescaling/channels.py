@@ -1,7 +1,6 @@
 """Which priors of a model are defaults, and the model with those scaled to a pilot fit."""
 
 from dataclasses import replace
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +11,8 @@ from bayeshmm.model.batch import Batch
 from bayeshmm.model.emissions.channel import Channel
 from bayeshmm.model.emissions.family import Family, Observed
 from bayeshmm.model.joint import Joint
-from bayeshmm.model.parameters.parameter import Parameter
+from bayeshmm.model.parameters.labelled import has_open
+from bayeshmm.model.parameters.parameter import Parameter, Shared
 from bayeshmm.model.parameters.priors import Stored
 from bayeshmm.model.parameters.spanning import Spanning
 from bayeshmm.model.rescaling.conjugates import rescaled_prior
@@ -66,11 +66,9 @@ def _defaults(family: Family, channel: Channel) -> dict[str, Parameter]:
     """The free parameters that the user gave no prior, under the family's names."""
     defaults = {}
     for name, parameter in zip(channel.family.parameters, channel.parameters, strict=False):
-        argument: Any = family.arguments.get(name)
-        # `Shared` and `Pooled` hold a prior of their own, which may be `Shared()` again.
-        while hasattr(argument, "prior"):
-            argument = argument.prior
-        if argument is None and "prior" not in family.arguments:
+        argument = family.baselines.get(name)
+        argument = argument.prior if isinstance(argument, Shared) else argument
+        if (argument is None or has_open(argument)) and "prior" not in family.arguments:
             defaults[name] = parameter
     return defaults
 
@@ -82,7 +80,7 @@ def _with_separate_priors(
     for name, own in _defaults(family, channel).items():
         if name in channel.family.sizes:
             values = params[own.name].reshape(-1, *own.shape["state" in own.dims :])
-            start = own.start.reshape(values.shape)[0]
+            start = getattr(own, "inside", own.start).reshape(values.shape)[0]
             counted = steps.min(1) if "state" in own.dims else steps.sum(0).min(keepdims=True)
             if channel.family.parameters[name].event_dim == 2:
                 priors[own.name] = _covariance_prior(start, values, counted)

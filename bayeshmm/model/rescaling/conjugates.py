@@ -36,7 +36,7 @@ def rescaled_prior(prior: Conjugate, values: Values, steps: np.ndarray) -> Conju
 def _(prior: Product, values: Values, steps: np.ndarray) -> Conjugate:
     factors = dict(prior.factors)
     if "family" in factors:
-        ungated = steps * (1 - values["gate"][..., None])
+        ungated = steps * (1 - np.reshape(values["gate"], (-1, steps.shape[1])))
         factors["family"] = rescaled_prior(factors["family"], values, ungated)
     if "normal" in factors:
         by_component = steps[:, None] * values["probs"][..., None]

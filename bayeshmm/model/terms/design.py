@@ -1,7 +1,9 @@
-"""Covariate columns as a matrix of terms, for regressions and for transitions."""
+"""Covariate columns as a matrix of terms."""
 
-from collections.abc import Hashable, Sequence
+import itertools
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -15,53 +17,98 @@ from bayeshmm.support.masks import first_true
 Categories = tuple[tuple[Hashable, tuple], ...]
 
 MAX_LEVELS = 200
-# A term whose unexplained share of spread is below this is a combination of the others.
-_COLLINEAR = 1e-7
+MAX_TERMS = 300
+
+
+@dataclass(frozen=True)
+class Factor:
+    """A column's indicators, or its powers up to `degree`; with a `period`, that many harmonics."""
+
+    column: Hashable
+    degree: int = 1
+    period: float | None = None
+
+
+# Each term of a product multiplies one column of each of its factors.
+Product = tuple[Factor, ...]
 
 
 @dataclass(frozen=True)
 class Design:
-    """How columns become terms: a number as it is, and labels as indicators.
+    """How columns become terms.
 
     Attributes:
         columns: The covariates' names.
         levels: For each column None if it holds numbers, and otherwise its labels. The first
             label is the baseline and has no indicator.
         full: A column of labels whose first has an indicator too, in place of an intercept.
+        stated: The products, unless each column is one by itself.
     """
 
-    columns: tuple[Hashable, ...]
-    levels: tuple[tuple[Hashable, ...] | None, ...]
+    columns: tuple[Hashable, ...] = ()
+    levels: tuple[tuple[Hashable, ...] | None, ...] = ()
     full: Hashable = None
+    stated: tuple[Product, ...] = ()
 
     @classmethod
     def of(
         cls,
         table: Table | None,
-        columns: Sequence[Hashable],
+        products: Sequence[Product],
         needed: np.ndarray | None = None,
         intercept: bool = True,
         categories: Categories = (),
     ) -> "Design":
         """Levels are those in the `needed` steps of `table`, or without one those declared."""
-        declared = dict(categories)
-        levels = tuple(
-            declared.get(c) if table is None else _levels(table, c, needed, declared.get(c))
-            for c in columns
-        )
-        labelled = (column for column, own in zip(columns, levels, strict=True) if own is not None)
-        return cls(tuple(columns), levels, None if intercept else next(labelled, None))
+        declared, factors = dict(categories), [factor for each in products for factor in each]
+        levels = {
+            c: declared.get(c) if table is None else _levels(table, c, needed, declared.get(c))
+            for c in dict.fromkeys(factor.column for factor in factors)
+        }
+        for factor in factors:
+            if factor != Factor(factor.column):
+                require_numbers(factor.column, levels[factor.column], "a curve")
+        alone = (own[0].column for own in products if len(own) == 1 and levels[own[0].column])
+        full = None if intercept else next(alone, None)
+        design = cls(tuple(levels), tuple(levels.values()), full, tuple(products))
+        if sum(design.widths) > MAX_TERMS:
+            raise ValueError(f"The limit is {MAX_TERMS} terms, got {sum(design.widths):,}.")
+        return design
+
+    @property
+    def products(self) -> tuple[Product, ...]:
+        return self.stated or tuple((Factor(column),) for column in self.columns)
+
+    @property
+    def widths(self) -> list[int]:
+        """The number of terms in each product."""
+        return [int(np.prod(list(map(len, self._labels(each))))) for each in self.products]
 
     @property
     def terms(self) -> tuple[str, ...]:
-        """The label of each column of `matrix`, such as "price" or "season[winter]"."""
-        terms = []
-        for column, levels in zip(self.columns, self.levels, strict=True):
-            if levels is None:
-                terms.append(str(column))
-            else:
-                terms += [f"{column}[{level}]" for level in levels[column != self.full :]]
-        return tuple(terms)
+        """The label of each column of `matrix`, such as "price", "price^2" or "season[winter]"."""
+        choices = (itertools.product(*self._labels(each)) for each in self.products)
+        return tuple(":".join(choice) for each in choices for choice in each)
+
+    @cached_property
+    def lower_orders(self) -> dict[int, list[int]]:
+        """For each power or interaction, lowest first, the simpler terms in the same columns."""
+        about = []
+        for product in self.products:
+            degrees = [
+                [1] * len(labels) if f.period or f.degree == 1 else range(1, f.degree + 1)
+                for f, labels in zip(product, self._labels(product), strict=True)
+            ]
+            columns = {factor.column for factor in product}
+            about += [(sum(choice), columns) for choice in itertools.product(*degrees)]
+        return {
+            j: [i for i, other in enumerate(about) if other[0] < degree and other[1] <= columns]
+            for j, (degree, columns) in sorted(enumerate(about), key=lambda pair: pair[1][0])
+            if degree > 1
+        }
+
+    def levels_of(self, column: Hashable) -> tuple | None:
+        return self.levels[self.columns.index(column)]
 
     def present(self, table: Table) -> np.ndarray:
         """Whether no covariate is missing, at each step."""
@@ -83,41 +130,117 @@ class Design:
 
     def matrix(self, table: Table, needed: np.ndarray) -> np.ndarray:
         """The terms (T, P). Steps that are not `needed` repeat one that is, or else hold 0."""
-        blocks = [np.zeros((table.num_steps, 0))]
-        for column, levels in zip(self.columns, self.levels, strict=True):
-            if levels is None:
-                block = table.numbers(column)[:, None]
-                missing = np.isnan(block[:, 0])
-            else:
-                codes = _codes(table, column, levels, needed)
-                block, missing = codes[:, None] == np.arange(len(levels)), codes < 0
-                block = block[:, int(column != self.full) :]
-            if (step := first_true(missing & needed)) is not None:
-                raise ValueError(
-                    f"{table.where(step, column)}: the covariate is missing, and the model "
-                    "needs it here. Fill it in, for example by interpolation, or leave the column "
-                    "out of the covariates."
-                )
-            blocks.append(block)
-        matrix = np.concatenate(blocks, axis=1, dtype=float)
+        matrix = self._multiplied(lambda factor: self._block(factor, table, needed), len(needed))
         matrix[~needed] = matrix[needed.argmax()] if needed.any() else 0
         return matrix
 
+    def matrix_at(self, at: Table, training: Table | None, needed: np.ndarray | None) -> np.ndarray:
+        """The terms for the values of `at=`.
 
-def covariate_names(covariates: Any) -> tuple[Hashable, ...]:
-    """A user's `covariates` argument as distinct column names. One name may stand alone."""
-    if isinstance(covariates, str | int):
-        return (covariates,)
-    is_list = np.iterable(covariates) and not isinstance(covariates, set | dict)
-    names = tuple(map(label, covariates)) if is_list and np.ndim(covariates) == 1 else None
-    if names is None or not all(isinstance(name, str | int) for name in names):
+        A column that it leaves out is held: a number at its mean over the `needed` steps of the
+        training data, labels at their shares there, and a cycle at its average.
+        """
+
+        def block(factor: Factor) -> np.ndarray:
+            if factor.column in at.columns:
+                return self._block(factor, at, np.ones(at.num_steps, bool))
+            if factor.period:
+                return np.zeros((1, 2 * factor.degree))
+            if training is None:
+                raise ValueError(
+                    f"The model depends on {factor.column!r}, and these parameters have no "
+                    "training data to take its mean from. Give a value: "
+                    f"at={{{factor.column!r}: ...}}."
+                )
+            assert needed is not None
+            mean = self._block(Factor(factor.column), training, needed)[needed].mean(0)[None]
+            return mean ** np.arange(1, factor.degree + 1)
+
+        return self._multiplied(block, at.num_steps)
+
+    def _multiplied(self, block: Callable[[Factor], np.ndarray], steps: int) -> np.ndarray:
+        def times(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+            return (left[:, :, None] * right[:, None]).reshape(steps, -1)
+
+        blocks = [np.zeros((steps, 0))]
+        for product in self.products:
+            own = (block(factor)[:, self._skipped(product, factor) :] for factor in product)
+            blocks.append(reduce(times, own, np.ones((steps, 1))))
+        return np.hstack(blocks)
+
+    def _block(self, factor: Factor, table: Table, needed: np.ndarray) -> np.ndarray:
+        """A factor's columns, with an indicator for every label."""
+        column, orders = factor.column, np.arange(1, factor.degree + 1)
+        if (levels := self.levels_of(column)) is None:
+            x = table.numbers(column)[:, None]
+            block, missing = x if factor.degree == 1 else x**orders, np.isnan(x[:, 0])
+        else:
+            codes = _codes(table, column, levels, needed)
+            block, missing = codes[:, None] == np.arange(len(levels)), codes < 0
+        if (step := first_true(missing & needed)) is not None:
+            raise ValueError(
+                f"{table.where(step, column)}: the covariate is missing, and the model "
+                "needs it here. Fill it in, for example by interpolation, or leave the column "
+                "out of the covariates."
+            )
+        if factor.period is None:
+            return block
+        angles = 2 * np.pi * (x / factor.period % 1) * orders
+        # Rounding leaves a trace where a sine is 0 at every value, which would pass for a term.
+        return np.stack([np.sin(angles), np.cos(angles)], -1).reshape(len(x), -1).round(13)
+
+    def _skipped(self, product: Product, factor: Factor) -> int:
+        """1 if a factor's first label is the baseline."""
+        is_full = product == (Factor(self.full),)
+        return int(self.levels_of(factor.column) is not None and not is_full)
+
+    def _labels(self, product: Product) -> list[list[str]]:
+        labels = []
+        for factor in product:
+            column, orders = factor.column, range(1, factor.degree + 1)
+            if (levels := self.levels_of(column)) is not None:
+                own = [f"{column}[{level}]" for level in levels[self._skipped(product, factor) :]]
+            elif factor.period is None:
+                own = [f"{column}^{n}" if n > 1 else str(column) for n in orders]
+            else:
+                turns = [f"{f'{n} ' * (n > 1)}{column}/{factor.period:g}" for n in orders]
+                own = [f"{wave}({turn})" for turn in turns for wave in ("sin", "cos")]
+            labels.append(own)
+        return labels
+
+
+def usable_steps(
+    designs: Iterable[Design], table: Table, used: np.ndarray, held: np.ndarray
+) -> np.ndarray:
+    """Where a channel needs its covariates, or has them and so can be simulated.
+
+    Args:
+        used: The steps that add a term to the likelihood.
+        held: Those with a response. Later ones are forecast, so a new label there is an error.
+    """
+    so_far = np.cumsum(held)
+    ahead = ~held & (so_far == np.repeat(so_far[table.lengths.cumsum() - 1], table.lengths))
+    usable = np.ones_like(used)
+    for design in designs:
+        usable &= design.known(table) | ahead & design.present(table)
+    return used | usable
+
+
+def require_numbers(column: Hashable, levels: tuple | None, what: str) -> None:
+    if levels is not None:
         raise ValueError(
-            f"covariates must be a list of column names, got a {type(covariates).__name__}. "
-            "Put the values in the data frame, and name their columns here."
+            f"The column {show(column)} holds labels ({show_all(levels, 5)}), and {what} needs "
+            "numbers. Convert it with pd.to_numeric, or use Linear or Pooled for labels."
         )
-    if len(set(names)) < len(names):
-        raise ValueError(f"covariates must be distinct column names, got {show_all(names)}.")
-    return names
+
+
+def require_distinct_names(terms: Sequence[str]) -> None:
+    if len(set(terms)) < len(terms):
+        repeated = next(term for term in terms if terms.count(term) > 1)
+        raise ValueError(
+            f"Two of the terms {show_all(terms)} share a name, {show(repeated)}. Leave one out, or "
+            "rename its column."
+        )
 
 
 def declared_categories(categories: Any, covariates: tuple) -> Categories:
@@ -141,46 +264,6 @@ def declared_categories(categories: Any, covariates: tuple) -> Categories:
             raise ValueError(f"{what} must number from 2 to {MAX_LEVELS}, got {len(labels):,}.")
         pairs.append((label(column), labels))
     return tuple(pairs)
-
-
-def centres_and_units(
-    matrix: np.ndarray, needed: np.ndarray, terms: Sequence[str], intercept: bool = True
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each term's mean and standard deviation over the `needed` steps.
-
-    With no intercept to absorb a shift, the centres are 0 and the units are root mean squares.
-    Terms whose effects could not be told apart are refused by name.
-    """
-    rows = matrix[needed]
-    if not len(terms):
-        return np.zeros(0), np.ones(0)
-    if len(rows) < len(terms) + intercept:
-        raise ValueError(
-            f"The terms {show_all(terms)} need at least {len(terms) + intercept} usable rows, "
-            f"but the data have {len(rows)}. Use fewer terms or more data."
-        )
-    centre, unit = sizes(rows, intercept)
-    # Rounding alone leaves a spread of a few parts in 1e16.
-    if (j := first_true(unit <= 1e-14 * abs(centre))) is not None:
-        raise ValueError(
-            f"The term {show(terms[j])} is constant ({rows[0, j]:g}) in the rows that the model "
-            "uses, so its effect cannot be estimated. Leave it out."
-        )
-    triangle = np.linalg.qr((rows - centre) / (unit * np.sqrt(len(rows))), mode="r")
-    if (j := first_true(abs(np.diag(triangle)) < _COLLINEAR)) is not None:
-        weights = np.linalg.solve(triangle[:j, :j], triangle[:j, j])
-        others = [terms[i] for i in np.flatnonzero(abs(weights) > 1e-5).tolist()]
-        raise ValueError(
-            f"The term {show(terms[j])} is collinear with {show_all(others)}, so their effects "
-            "cannot be told apart. Leave one of them out."
-        )
-    return centre, unit
-
-
-def sizes(rows: np.ndarray, intercept: bool) -> tuple[np.ndarray, np.ndarray]:
-    """`centres_and_units` of these rows, unchecked."""
-    centre = rows.mean(0) * intercept
-    return centre, np.sqrt(((rows - centre) ** 2).mean(0))
 
 
 def _levels(

@@ -21,10 +21,12 @@ class Membership:
     Attributes:
         codes: Positions among the known groups, and after them among the new ones.
         new: Holds nothing. Its length is the room for new groups, as compiled code needs to know.
+        times: What multiplies the group's effect at each step, in an interaction.
     """
 
     codes: Array
     new: Lookup
+    times: Array = None
 
     @classmethod
     def of(cls, codes: np.ndarray, num_known: int) -> "Membership":
@@ -38,15 +40,6 @@ class Membership:
         return len(self.new.table)
 
 
-def group_column(argument: str, column: Hashable) -> None:
-    """Raise ValueError unless `column` can be the name of one."""
-    if isinstance(column, bool) or not isinstance(column, str | int):
-        raise ValueError(
-            f"{argument} must be the name of the column that holds the groups, got a "
-            f"{type(column).__name__}."
-        )
-
-
 def training_groups(table: Table, column: Hashable) -> tuple:
     """The groups in the training data, in their declared or sorted order."""
     groups = table.levels(column)
@@ -58,24 +51,25 @@ def training_groups(table: Table, column: Hashable) -> tuple:
     return groups
 
 
-def read_groups(table: Table, column: Hashable, known: tuple) -> Membership:
-    """Each sequence has one group, so the label may be missing in all of its rows but one."""
+def read_groups(table: Table, column: Hashable, known: tuple, needed: np.ndarray) -> Membership:
+    """A missing label is that of the nearest rows before and after it in its sequence."""
     familiar = set(known)
     groups = (*known, *(group for group in table.levels(column, known) if group not in familiar))
     codes = table.codes(column, groups)
-    own = np.repeat(np.maximum.reduceat(codes, table.starts), table.lengths)
-    if (step := first_true(own < 0)) is not None:
+    if (codes >= 0).all():
+        return Membership.of(codes, len(known))
+    before, after = (np.where(steps < 0, -1, codes[steps]) for steps in table.nearest(codes >= 0))
+    if (step := first_true((before < 0) & (after < 0))) is not None:
         raise ValueError(
             f"{table.where(step, column)}: the group is missing in all rows of the sequence. "
             "Give it one; a label not seen in training makes a new group."
         )
-    if (step := first_true((codes >= 0) & (codes != own))) is not None:
+    if (step := first_true(needed & (before != after) & (before >= 0) & (after >= 0))) is not None:
         raise ValueError(
-            f"{table.where(step, column)}: one sequence holds both groups "
-            f"{show(groups[codes[step]])} and {show(groups[own[step]])}. Split the rows into "
-            f"sequences, for example with Data(frame, sequence={show(column)})."
+            f"{table.where(step, column)}: the group is missing, between rows of "
+            f"{show(groups[before[step]])} and of {show(groups[after[step]])}. Fill it in."
         )
-    return Membership.of(own, len(known))
+    return Membership.of(np.where(before < 0, after, before), len(known))
 
 
 def by_step(values: Array, membership: Membership) -> Array:

@@ -20,7 +20,8 @@ class Holdout:
     """The head of each sequence, and its tail.
 
     Attributes:
-        scored: Whether each row of the tail holds an observation or a known state.
+        scored: How often each row of the tail counts: 0 with no observation or known state, and
+            otherwise its weight.
     """
 
     head: Table
@@ -34,6 +35,7 @@ class Holdout:
         joint, joined = model.bind(table, priors=False), tail.after(head)
         batch = joint.read(joined, padded=False)
         scored = joint.recorded_steps(batch)[joined.steps]
+        scored = scored * tail.counts("A held-out score").repeat(tail.lengths)[tail.steps]
         if not scored.any():
             raise ValueError(
                 f"holdout={holdout} holds out {tail.num_steps:,} step(s) in which nothing is "
@@ -43,7 +45,7 @@ class Holdout:
 
     def terms(self, fit: Fitted) -> np.ndarray:
         """The log density of each scored row given the rows before it, with the fit frozen."""
-        return score(fit, self.tail, self.head, pointwise=True).to_numpy()[self.scored]
+        return score(fit, self.tail, self.head, pointwise=True).to_numpy().repeat(self.scored)
 
 
 def errors_against(top: Hashable, terms: dict[Any, np.ndarray]) -> pd.Series:

@@ -73,8 +73,15 @@ def standard_error(terms: np.ndarray) -> float:
     return math.sqrt(len(terms) * terms.var(ddof=1)) if defined else math.nan
 
 
+def written_out(fit: Fitted, query: str) -> Fitted:
+    """The fit, with each sequence of its data there as often as its weight."""
+    if fit.table is None or fit.table.weights is None:
+        return fit
+    return replace(fit, table=fit.table.repeated(query))
+
+
 def has_lags(fit: Fitted) -> bool:
-    return any(channel.family.needs.earlier_rows for channel in fit.joint.channels)
+    return any(channel.earlier_rows for channel in fit.joint.channels)
 
 
 def units(fit: Fitted, by: str) -> tuple[np.ndarray, pd.Index]:
@@ -86,7 +93,7 @@ def units(fit: Fitted, by: str) -> tuple[np.ndarray, pd.Index]:
     if by == "sequence":
         if len(table.names) < 2:
             raise ValueError("Leaving out a sequence needs at least two, and the data have one.")
-        kept = np.flatnonzero(_by_sequence(table, observed | (batch.known[: len(observed)] >= 0)))
+        kept = np.flatnonzero(_by_sequence(table, fit.joint.recorded_steps(batch)))
         return kept, pd.Index(table.names, name="sequence", tupleize_cols=False)[kept]
     if has_lags(fit):
         raise ValueError(
@@ -107,6 +114,7 @@ def terms(fit: Fitted, by: str, kept: np.ndarray) -> Iterator[np.ndarray]:
 @double
 def loo(fit: Fitted, by: str = "step") -> Loo:
     """PSIS-LOO, keeping of each term only the draws in the tail that PSIS smooths."""
+    fit = written_out(fit, "LOO")
     kept, labels = units(fit, by)
     count = len(fit.flat)
     if count < MIN_DRAWS:

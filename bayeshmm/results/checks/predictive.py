@@ -80,6 +80,8 @@ def predictive_check(
     if not isinstance(custom, Mapping) or not all(map(callable, custom.values())):
         raise ValueError(f"statistics must be a dict of names and functions, got {statistics!r}.")
     prepared = fit.prepare(data)
+    if prepared.table.weights is not None:
+        prepared = fit.prepare(prepared.table.repeated("A predictive check"))
     position, families = grid.positions(prepared.table.lengths), columns.observed_columns(fit.joint)
     count = require_count("num_samples", num_samples)
     width = _USUAL_STATISTICS * len(families) + 2 * len(fit.states) + len(custom)

@@ -65,7 +65,7 @@ def without_lagged_values(joint: Joint, prepared: Prepared) -> Batch:
     blank = {
         column: np.where(np.isnan(observed[name]), table.numbers(column), np.nan)
         for channel in joint.channels
-        if channel.family.needs.earlier_rows
+        if channel.earlier_rows
         for name, column in zip(channel.columns, channel.find(table), strict=True)
     }
     return joint.read(replace(table, columns=table.columns | blank)) if blank else batch

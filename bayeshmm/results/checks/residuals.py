@@ -51,6 +51,8 @@ def residuals(
 
 def _bounds(joint: Joint, batch: Batch, params: Values, key: Array, extra: None) -> Answer:
     (log_increments, filtered), predicted = joint.hidden(params, batch).predict()
+    if batch.among is not None:
+        predicted = batch.among * predicted / (batch.among * predicted).sum(1, keepdims=True)
     weights = jnp.where(batch.known[:, None] >= 0, filtered, predicted)
     bounds = []
     for channel, observed in joint.with_data(batch):

@@ -1,5 +1,7 @@
 """Which parameters the prior drives, by power-scaling (Kallioinen and others, 2023)."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
@@ -64,6 +66,6 @@ def _sensitivity(draws: np.ndarray, log_density: np.ndarray) -> np.ndarray:
 
 
 def _densities(joint: Joint, batch: Batch, params: Values, key: Array, extra: None) -> Answer:
-    # Groups' values given their population are part of the model, not a prior to be questioned.
-    log_prior = joint.log_prior(params) - sum(p.log_prior(params, True) for p in joint.pooled)
+    # Random effects given their spread are part of the model, not a prior to be questioned.
+    log_prior = replace(joint, uses_effects=False).log_prior(params)
     return Answer(each=(log_prior, joint.hidden(params, batch).log_likelihood()))

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from bayeshmm.model.dynamics.logit_coefficients import Standardised
+from bayeshmm.model.emissions.channel import Channel
 from bayeshmm.model.joint import Joint
 from bayeshmm.model.terms.basis import Basis, Coefficients
+from bayeshmm.model.terms.slopes import Standardised
 from bayeshmm.results.base import Fitted
 from bayeshmm.results.labels import entry_names
 
@@ -17,11 +18,15 @@ def largest_errors(fit: Fitted) -> np.ndarray:
     """The standard error above which each packed entry is undetermined; NaN if there is none."""
     joint = fit.joint
     limits = {p.name: np.full(p.shape, np.nan) for p in joint.parameters}
-    for p in joint.dynamics.parameters:
-        if isinstance(p.transform, Standardised):
-            table, batch = fit.prepare(None)
-            terms = np.insert(batch.dynamics["terms"][: table.num_steps], 0, 1, axis=1)
-            limits[p.name][:] = _limits(terms @ p.transform.basis.inverse, p.transform.basis)
+    for number, component in enumerate(joint.components):
+        is_discrete = not isinstance(component, Channel) or component.family.support.is_discrete
+        for i, p in enumerate(component.effects):
+            if is_discrete and isinstance(p.transform, Standardised):
+                table, batch = fit.prepare(None)
+                needed = np.flatnonzero(component.for_terms(table)[1])
+                terms, basis = batch.inputs[number]["effects"][i][needed], p.transform.basis
+                terms = np.insert(terms, 0, 1, axis=1)[:, -p.shape[-1] :]
+                limits[p.name][:] = _limits(terms @ basis.inverse, basis)
     for i, channel in enumerate(joint.channels):
         for p in channel.parameters:
             if isinstance(p.transform, Coefficients) and channel.family.support.is_discrete:

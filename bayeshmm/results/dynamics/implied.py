@@ -40,10 +40,21 @@ def transition_matrix(fit: Fitted, at: Any = None, *, steps: int = 1) -> "xr.Dat
 
 
 @double
-def stationary(fit: Fitted, at: Any = None) -> "xr.DataArray":
-    """The long-run share of time in each state. ValueError if it depends on the start."""
+def stationary(fit: Fitted, at: Any = None, *, periodic: bool = False) -> "xr.DataArray":
+    """The long-run share of time in each state. ValueError if it depends on the start.
+
+    Args:
+        periodic: Whether the rows of `at` are the steps of a cycle that repeats, such as the hours
+            of a day. Otherwise each is held for ever, which is wrong for anything that changes
+            as fast as the states do.
+    """
     matrices = Matrices.of(fit, at)
-    return matrices.labelled(fit.joint.dynamics.space.summed(matrices.stationary), "stationary")
+    if periodic and not matrices.at.several:
+        raise ValueError(
+            "periodic=True needs the steps of one cycle, as in at={'hour': range(24)}."
+        )
+    shares = matrices.periodic if periodic else matrices.stationary
+    return matrices.labelled(fit.joint.dynamics.space.summed(shares), "stationary")
 
 
 @double

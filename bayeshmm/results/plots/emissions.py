@@ -30,7 +30,7 @@ def plot_emissions(
         column: The column to show. By default each has a panel.
         prob: The probability of the bands of a posterior.
     """
-    levels, table = interval_names(prob)[0], style.table_of(fit, data)
+    levels, table = interval_names(prob)[0], style.table_of(fit, data).repeated("A histogram")
     series = timeline.series_of(fit.joint, table)
     names = style.chosen("column", column, series)
     probs = smooth(fit, table.by_step()).to_numpy()

@@ -20,9 +20,7 @@ _STEPS = 150  # at which a density that depends on covariates or lags is average
 
 def is_conditional(channel: Channel, table: Table) -> bool:
     """Whether the distribution in a state differs from step to step."""
-    return bool(channel.family.needs.earlier_rows) or len(channel.columns_used(table)) > len(
-        channel.columns
-    )
+    return bool(channel.earlier_rows) or len(channel.columns_used(table)) > len(channel.columns)
 
 
 def densities(
@@ -37,7 +35,7 @@ def densities(
 
     `probs` is (T, K), the probability of each state at each step, and 0 where nothing was seen.
     """
-    length, found = channel.family.needs.earlier_rows + 1, channel.find(table)
+    length, found = channel.earlier_rows + 1, channel.find(table)
     probs = probs * (grid.positions(table.lengths) >= length - 1)[:, None]
     count = _STEPS if is_conditional(channel, table) else 1
     # Steps are picked so that every state has its share, and weighted to undo that.

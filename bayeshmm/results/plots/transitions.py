@@ -8,8 +8,7 @@ import numpy as np
 
 from bayeshmm.results.labels import interval_names
 from bayeshmm.results.plots import style
-
-_POINTS = 60  # along a covariate
+from bayeshmm.results.plots.effects import Sweep
 
 
 def plot_transitions(
@@ -33,11 +32,13 @@ def plot_transitions(
         prob: The probability of the shaded interval.
     """
     levels, count = interval_names(prob)[0], len(fit.states)
-    covariate, values = _sweep(fit, covariate, at)
-    where = _where(at, covariate, values)
-    draws = draws_of(fit.transition_matrix(**where), values is not None)
+    sweep = Sweep.of(fit, "transition", covariate, at)
+    values = sweep.values
+    draws = draws_of(fit.transition_matrix(sweep.at), values is not None)
     marks = {
-        name: draws_of(_aligned(name, other, fit).transition_matrix(**where), values is not None)[0]
+        name: draws_of(_aligned(name, other, fit).transition_matrix(sweep.at), values is not None)[
+            0
+        ]
         for name, other in {"ml": ml, "map": map}.items()
         if other is not None
     }
@@ -49,18 +50,19 @@ def plot_transitions(
         if values is None:
             _distribution(cell, draws[:, i, j], own, colours[j], levels)
         else:
-            _curve(cell, values, draws[..., i, j], colours[j], levels)
+            sweep.draw(cell, draws[..., i, j], colours[j], levels)
             for name, curve in own.items():
-                x = np.arange(len(curve)) if _are_levels(values) else values
-                cell.plot(x, curve, **_mark(name, values))
+                cell.plot(sweep.x, curve, **_mark(name, sweep.has_labels))
             style.few_ticks(cell.yaxis)
-            cell.set_xlabel(style.text(covariate) if i == count - 1 else "")
+            cell.set_xlabel(style.text(sweep.covariate) if i == count - 1 else "")
+        if (i, j) == (count - 1, (count - 1) // 2):
+            cell.set_xlabel(sweep.label(40))
         cell.tick_params(labelsize="x-small" if count > 4 else "small")
         cell.set_title(f"to {labels[j]}" if i == 0 else "", fontsize="medium")
         cell.set_ylabel(f"from {labels[i]}" if j == 0 else "")
     if marks:
         corner = grid[0, -1]
-        handles = [corner.plot([], [], **_mark(name, values))[0] for name in marks]
+        handles = [corner.plot([], [], **_mark(name, sweep.has_labels))[0] for name in marks]
         names = [style.ESTIMATORS[name]["label"] for name in marks]
         if {"transition", "weights"} & set(getattr(map, "extra_counts", ())):
             names[-1] = textwrap.fill(style.EXTRA_COUNT.replace("MAP", "MAP, which"), 16)
@@ -69,26 +71,36 @@ def plot_transitions(
 
 
 def plot_stationary(
-    fit: Any, covariate: Any = None, *, at: Mapping | None = None, prob: float = 0.9, ax: Any = None
+    fit: Any,
+    covariate: Any = None,
+    *,
+    at: Mapping | None = None,
+    periodic: bool = False,
+    prob: float = 0.9,
+    ax: Any = None,
 ) -> Any:
     """The long-run share of each state with its interval, against a covariate if there is one.
 
-    Arguments as `plot_transitions`.
+    `periodic` is as for `stationary`, and the others are as for `plot_transitions`.
     """
     levels = interval_names(prob)[0]
-    covariate, values = _sweep(fit, covariate, at)
-    draws = draws_of(fit.stationary(**_where(at, covariate, values)), values is not None)
+    sweep = Sweep.of(fit, "transition", covariate, at)
+    if periodic and sweep.covariate not in (at or {}):
+        raise ValueError(
+            "periodic=True needs the steps of one cycle, as in at={'hour': range(24)}."
+        )
+    values = sweep.values
+    draws = draws_of(fit.stationary(sweep.at, periodic=periodic), values is not None)
     ax, ((panel,),) = style.panels(ax, (1, 1), (6.4, 4))
     colours, labels = style.state_colours(len(fit.states)), style.state_labels(fit.states)
     if values is None:
         panel.bar(range(len(labels)), draws.mean(0), color=colours, tick_label=labels)
         panel.vlines(range(len(labels)), *np.quantile(draws, levels, 0), color=style.INK)
     else:
-        for k, colour in enumerate(colours):
-            _curve(panel, values, draws[..., k], colour, levels, (k - (len(colours) - 1) / 2) / 20)
-        panel.set(xlabel=style.text(covariate), ylim=(0, 1))
+        sweep.draw_states(panel, draws, levels)
+        panel.set_ylim(0, 1)
         style.legend(panel, style.swatches(colours), labels)
-    panel.set_ylabel("stationary probability")
+    panel.set(xlabel=sweep.label(), ylabel="stationary probability")
     return ax
 
 
@@ -103,62 +115,16 @@ def draws_of(array: Any, swept: bool = False) -> np.ndarray:
     return draws if swept else draws[:, 0]
 
 
-def _sweep(fit: Any, covariate: Any, at: Mapping | None) -> tuple[Any, Any]:
-    """The covariate to vary, if any, and its values: its levels, or a grid over its range."""
-    valid = list(fit.model.transitions.needs.covariates)
-    if covariate is not None and not valid:
-        raise ValueError("The transitions have no covariates. See LogitTransitions.")
-    style.chosen("covariate", covariate, valid)
-    at = at or {}
-    open_ = [name for name in valid if np.size(at.get(name, ())) != 1]
-    if covariate is None and not open_:
-        return None, None
-    covariate = open_[0] if covariate is None else covariate
-    if covariate in at:
-        return covariate, np.ravel(at[covariate])
-    if levels := fit.joint.dynamics.levels_of(covariate):
-        return covariate, np.array(levels, object)
-    if fit.table is None:
-        raise ValueError(f"With no data to give its range, pass at={{{covariate!r}: values}}.")
-    seen = fit.table.numbers(covariate)
-    return covariate, np.linspace(np.nanmin(seen), np.nanmax(seen), _POINTS)
-
-
-def _where(at: Mapping | None, covariate: Any, values: Any) -> dict:
-    at = dict(at or {}) | ({} if values is None else {covariate: values})
-    return {"at": at} if at else {}
-
-
 def _aligned(name: str, other: Any, fit: Any) -> Any:
     if not hasattr(other, "aligned_to") or other.states != fit.states:
         raise ValueError(f"{name} must be a result of fit_{name} for the same model.")
     return other.aligned_to(fit)
 
 
-def _mark(name: str, values: np.ndarray | None = None) -> dict[str, Any]:
-    if values is not None and _are_levels(values):
+def _mark(name: str, as_points: bool = False) -> dict[str, Any]:
+    if as_points:
         return style.points(name)
     return {"color": style.INK, "linestyle": style.ESTIMATORS[name]["linestyle"], "linewidth": 1.3}
-
-
-def _are_levels(values: np.ndarray) -> bool:
-    return values.dtype.kind not in "iuf"
-
-
-def _curve(
-    ax: Any, values: np.ndarray, draws: np.ndarray, colour: Any, levels: list, shift: float = 0
-) -> None:
-    low, high = np.quantile(draws, levels, axis=0)
-    if _are_levels(values):
-        x = np.arange(len(values))
-        ax.vlines(x + shift, low, high, color=colour)
-        ax.plot(x + shift, draws.mean(0), "o", color=colour)
-        ax.set_xticks(x, list(map(style.text, values)))
-        ax.set_xlim(-0.5, len(x) - 0.5)
-    else:
-        ax.fill_between(values, low, high, color=colour, alpha=0.25, linewidth=0)
-        ax.plot(values, draws.mean(0), color=colour)
-        ax.margins(x=0)
 
 
 def _distribution(ax: Any, draws: np.ndarray, marks: dict, colour: Any, levels: list) -> None:

@@ -160,7 +160,8 @@ def forecast(
 
     Args:
         covariates: Their future values, a row for each step: one table for all sequences alike,
-            a list of tables, or one with the sequence column. Groups carry on from the past.
+            a list of tables, or one with the sequence column. Groups carry on from the past, and
+            so do covariates that are constant within each sequence, unless they are given.
         given: The data to continue; by default the training data.
         prob: The probability of the interval from `lower` to `upper`.
         num_samples: The number of predictive draws. By default 4,000 or one for each draw of the
@@ -176,7 +177,7 @@ def forecast(
     sizes = {"sequences": len(past.names), "steps": steps, "columns": len(families) + 1}
     count = _num_samples(fit, num_samples, sizes)
     # A new group gets one effect at each packed draw, so it needs a packed draw for each sample.
-    is_new = bool(fit.joint.new_groups(batch))
+    is_new = bool(fit.joint.new_groups(batch.inputs))
     packed = blocks.spread_draws(fit, count if is_new else min(count, len(fit.flat)))
 
     origin, future = forecast_origins(fit, past), past.future(steps)

@@ -11,7 +11,7 @@ from bayeshmm.data import Data, Table, as_untimed, column, grid
 from bayeshmm.data.read import is_scalar
 from bayeshmm.model.reading import in_order
 from bayeshmm.results.base import Fitted
-from bayeshmm.results.columns import groups_by_sequence, input_columns
+from bayeshmm.results.columns import input_columns
 
 
 def forecast_origins(fit: Fitted, past: Table) -> np.ndarray:
@@ -22,7 +22,7 @@ def forecast_origins(fit: Fitted, past: Table) -> np.ndarray:
     usable = np.ones(past.num_steps, bool)
     position, steps = grid.positions(past.lengths), np.arange(past.num_steps)
     for channel in fit.joint.channels:
-        if lags := channel.family.needs.earlier_rows:
+        if lags := channel.earlier_rows:
             gaps = np.any([np.isnan(past.numbers(c)) for c in channel.find(past)], 0)
             since_gap = steps - np.maximum.accumulate(np.where(gaps, steps, -1))
             usable &= np.minimum(since_gap, position + 1) >= lags
@@ -45,10 +45,13 @@ def horizon(
             return column.take(earlier, np.where(is_future, -1, source))
         return column.join([earlier, later])[source]
 
-    used = past.select(fit.joint.columns_used(past))
+    used, needs = past.select(fit.joint.columns_used(past)), fit.model.needs
+    # A sequence that is cut here must still begin with its group, and with what a start reads.
+    carried = {*needs.groups, *needs.at_start, *fit.model.transitions.needs.covariates}
+    earlier = {c: past.filled(c) if c in carried else x for c, x in used.columns.items()}
     return replace(
         used,
-        columns={name: extended(values, coming.get(name)) for name, values in used.columns.items()},
+        columns={name: extended(values, coming.get(name)) for name, values in earlier.items()},
         lengths=lengths,
         past=lengths - steps,
         known=None if past.known is None else extended(past.known),
@@ -61,9 +64,11 @@ def horizon(
 
 def _future_inputs(fit: Fitted, past: Table, steps: int, covariates: Any) -> dict:
     """The covariates and groups of the future steps, sequence by sequence."""
-    inputs = [c for c in input_columns(fit.joint) if c != past.sequence_column]
-    groups = fit.model.needs.groups
-    coming = {c: groups_by_sequence(past, c).repeat(steps) for c in inputs if c in groups}
+    needs, last = fit.model.needs, past.starts + past.lengths - 1
+    inputs = [c for c in input_columns(fit.joint) if c not in past.sequence_columns]
+    inputs = [c for c in inputs if c in needs.groups or c in needs.covariates]
+    lasting = [c for c in inputs if c in needs.groups or _is_lasting(fit, past, c)]
+    coming = {c: past.filled(c)[last].repeat(steps) for c in lasting}
     needed = [c for c in inputs if c not in coming]
     if covariates is None:
         if needed:
@@ -72,17 +77,20 @@ def _future_inputs(fit: Fitted, past: Table, steps: int, covariates: Any) -> dic
                 f"values. Pass covariates= with {steps} row(s), one for each step ahead."
             )
         return coming
-    if not needed:
+    if not inputs:
         raise ValueError("The model reads no covariates, so leave out covariates=.")
     if isinstance(covariates, Mapping):
         covariates = {name: [x] * steps if is_scalar(x) else x for name, x in covariates.items()}
     table = as_untimed(covariates)
-    if len(table.names) == 1 and past.sequence_column in table.columns:
+    naming = list(past.sequence_columns)
+    if len(table.names) == 1 and naming and set(naming) <= set(table.columns):
         values = table.columns if isinstance(covariates, Data | list | tuple) else covariates
-        table = as_untimed(Data(values, sequence=past.sequence_column))
+        table = as_untimed(Data(values, sequence=naming if naming[1:] else naming[0]))
     table = in_order(fit.model, table, past)
-    if not table.named and len(table.columns) == len(needed):
-        table = replace(table, columns=dict(zip(needed, table.columns.values(), strict=True)))
+    for names in (needed, [c for c in inputs if c not in needs.groups]):
+        if not table.named and len(table.columns) == len(names):
+            table = replace(table, columns=dict(zip(names, table.columns.values(), strict=True)))
+    needed += [c for c in lasting if c in table.columns]
     rows = _future_rows(table, past, steps)
     for name, values in table.select(needed).columns.items():
         if (missing := pd.isna(values[rows])).any():
@@ -93,6 +101,14 @@ def _future_inputs(fit: Fitted, past: Table, steps: int, covariates: Any) -> dic
             )
         coming[name] = values[rows]
     return coming
+
+
+def _is_lasting(fit: Fitted, past: Table, covariate: Any) -> bool:
+    """Whether a covariate belongs to whole sequences, as the training data show."""
+    trained = (
+        fit.table is not None and fit.table.lengths.max() > 1 and fit.table.is_constant(covariate)
+    )
+    return trained and past.is_constant(covariate)
 
 
 def _future_rows(table: Table, past: Table, steps: int) -> np.ndarray:

@@ -82,8 +82,8 @@ def _inputs(fit: Fitted, covariates: Any, sequence: np.ndarray) -> pd.DataFrame:
             raise ValueError(f"covariates needs {len(frame)} rows, got {given.num_steps}.")
         # A column of dates has become the time, and goes back in its place.
         frame = pd.DataFrame({c: given.columns.get(c, given.step_times) for c in rows.columns})
-        if given.sequence_column in fit.model.needs.groups:
-            frame[given.sequence_column] = pd.Index(given.names).repeat(given.lengths)
+        for column in set(given.sequence_columns) & set(fit.model.needs.columns):
+            frame[column] = given.values(column)
     if missing := [
         column for column in fit.model.transitions.needs.covariates if column not in frame
     ]:

@@ -96,4 +96,6 @@ def _own(rows: np.ndarray) -> np.ndarray:
 
 def _total_after(joint: Joint, batch: Batch, params: Values, key: Array, past: Array) -> Answer:
     terms = joint.hidden(params, batch).log_increments()
-    return Answer(log_mean=jnp.where(past, 0, terms).sum(), each=jnp.where(past, terms, 0).sum())
+    return Answer(
+        log_mean=batch.total(jnp.where(past, 0, terms)), each=jnp.where(past, terms, 0).sum()
+    )

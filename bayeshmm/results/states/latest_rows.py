@@ -10,6 +10,7 @@ import pandas as pd
 
 from bayeshmm.data import Table
 from bayeshmm.data.column import label, show
+from bayeshmm.data.known_states import with_sets
 from bayeshmm.data.spelling import refuse_lookalikes
 
 _ZERO = np.zeros(1, np.int64)
@@ -21,9 +22,12 @@ class LatestRows(Table):
     """A few rows of one sequence. It reads valid labels without pandas, whose calls are slow."""
 
     offset: int  # the number of the first row among the stream's observations
+    met: dict[Hashable, tuple]  # the stream's earlier groups, so that new ones keep their codes
 
     @classmethod
-    def of(cls, columns: tuple, rows: Sequence[tuple], known: Any, count: int) -> "LatestRows":
+    def of(
+        cls, columns: tuple, rows: Sequence[tuple], known: Any, count: int, met: dict
+    ) -> "LatestRows":
         """`rows` end with a stream's observation number `count`, whose state may be `known`."""
         size = len(rows)
         latest = object.__new__(cls)
@@ -37,7 +41,11 @@ class LatestRows(Table):
             names=(0,),
             past=_ZERO,
             categories={},
-            known=None if known is None else np.array([None] * (size - 1) + [known], object),
+            known=None
+            if known is None
+            else with_sets(np.fromiter([None] * (size - 1) + [known], object)),
+            sequence_levels=(),
+            met=met,
             num_steps=size,
             starts=_ZERO,
             offset=count + 1 - size,
@@ -53,7 +61,7 @@ class LatestRows(Table):
         levels = tuple(dict.fromkeys(label(x) for x in values if x == x))
         if any(level not in known for level in levels):
             refuse_lookalikes(values, levels, partial(self.where, column=column), known)
-        return levels
+        return tuple(dict.fromkeys((*self.met.get(column, ()), *levels)))
 
     def codes(self, column: Hashable, levels: Sequence, advice: str = "") -> np.ndarray:
         try:

@@ -20,7 +20,7 @@ _DRAWS, _EFFECTS_A_DRAW = 128, 512
 
 def has_several(joint: Joint, prepared: Prepared) -> bool:
     """Whether the data hold new groups that share no effect."""
-    return bool(joint.new_groups(prepared.batch)) and _clusters(joint, prepared).max() > 1
+    return bool(joint.new_groups(prepared.batch.inputs)) and _clusters(joint, prepared).max() > 1
 
 
 def score_apart(fit: Fitted, prepared: Prepared) -> float:
@@ -44,16 +44,17 @@ def _clusters(joint: Joint, prepared: Prepared) -> np.ndarray:
     """A number for each sequence: 0 with no new group, and the same for those that share one."""
     table, batch = prepared
     clusters = np.zeros(len(table.starts), int)
-    for component, inputs in zip(joint.components, batch.inputs, strict=True):
-        for parameter in component.pooled:
-            codes = inputs["groups"][parameter.name].codes[table.starts]
-            for code in np.unique(codes[codes >= len(parameter.groups)]):
-                members = codes == code
-                linked = (clusters > 0) & np.isin(clusters, clusters[members])
-                clusters[members | linked] = clusters.max() + 1
+    sequences = np.repeat(np.arange(len(clusters)), table.lengths)
+    for parameter, membership in joint.memberships(batch.inputs):
+        codes = membership.codes[: table.num_steps]
+        for code in np.unique(codes[codes >= len(parameter.groups)]):
+            members = np.bincount(sequences[codes == code], minlength=len(clusters)) > 0
+            linked = (clusters > 0) & np.isin(clusters, clusters[members])
+            clusters[members | linked] = clusters.max() + 1
     return np.unique(np.append(0, clusters), return_inverse=True)[1][1:]
 
 
 def _by_cluster(joint: Joint, batch: Batch, params: Values, key: Array, clusters: Array) -> Answer:
-    terms = joint.hidden(params, batch).log_increments()
+    hidden = joint.hidden(params, batch)
+    terms = hidden.trellis.repeated(hidden.log_increments())
     return Answer(log_mean=jax.ops.segment_sum(terms, clusters, len(terms)))

@@ -12,7 +12,7 @@ import pandas as pd
 from jax.scipy.special import logsumexp
 
 from bayeshmm.data import Table
-from bayeshmm.data.column import show, show_all
+from bayeshmm.data.column import show_all
 from bayeshmm.inference.outline import Outline
 from bayeshmm.inference.over_draws import EFFECTS, Answer, over_draws
 from bayeshmm.kernels.plain.forward import Forward
@@ -46,7 +46,11 @@ class Stream:
         self.num_steps, self.log_likelihood = 0, 0.0
         needs = fit.model.needs
         needs.require_no_times("a stream")
-        self._fit, self._groups, self._history = fit, set(needs.groups), needs.earlier_rows
+        self._fit, self._history = fit, needs.earlier_rows
+        # What a row may leave out, and for each column of groups the labels met so far.
+        self._lasting = {*needs.groups, *(set(needs.at_start) - set(needs.covariates))}
+        self._met: dict[Any, tuple] = dict.fromkeys(needs.groups, ())
+        self._initial: Any = None
         self._rows: tuple[tuple, ...] = ()
         self._probs: np.ndarray | None = None
         # For each draw, the log filtered probabilities of the inner states, and then the
@@ -71,18 +75,19 @@ class Stream:
             observation: One value, values in the order of `columns`, or a dict or Series of them.
                 NaN and None are missing, and time still advances. Groups may be left out of a
                 dict once the stream knows them.
-            known_state: The state at this step, if it is known.
+            known_state: The state at this step if it is known, or a set of those that it may be.
         """
         new = self._read(observation)
-        new = self._in_its_group(new) if self._groups and self._rows else new
+        new = self._with_lasting(new) if self._lasting and self._rows else new
         rows = (*self._rows[max(len(self._rows) - self._history, 0) :], new)
-        latest = LatestRows.of(self.columns, rows, known_state, self.num_steps)
-        joint = self._fit.joint
+        latest = LatestRows.of(self.columns, rows, known_state, self.num_steps, self._met)
+        joint, initial = self._fit.joint, self._initial
         inputs = [joint.dynamics.read(latest), [channel.read(latest) for channel in joint.channels]]
         if self._history:
             inputs = map_rows(lambda x: x[-1:], inputs)
-        known = latest.known_codes(self._fit.states)
-        inputs.append(np.array([self._probs is None]))
+        initial = joint.initial.read(latest) if self._probs is None else initial
+        known, among = latest.known_codes(self._fit.states), latest.known_sets(self._fit.states)
+        inputs += [initial, None if among is None else among[-1:], np.array([self._probs is None])]
         leaves, structure = jax.tree.flatten(inputs)
         if (layout := (structure, *_shapes(leaves))) != self._row_layout:
             self._row_layout, self._step = layout, _compiled(_layout((joint, inputs)))
@@ -96,6 +101,7 @@ class Stream:
                 "The stream is unchanged; pass None to count the step as missing."
             )
         self._carried, self._rows, self._probs = carried, rows, result[:-2]
+        self._initial, self._met = initial, {c: latest.levels(c) for c in self._met}
         self.num_steps, self.log_likelihood = self.num_steps + 1, float(result[-2])
         return result[:-2].copy()
 
@@ -135,31 +141,23 @@ class Stream:
         kept = max(self._history, 1)
         tails = [self._tail(table, c, kept) for c in (*found, *self.columns[len(found) :])]
         self._rows = tuple(zip(*tails, strict=True))
+        self._initial = map_rows(lambda x: x[:1], batch.initial)
+        self._met = {column: table.levels(column) for column in self._met}
         return log_filtered
 
     def _tail(self, table: Table, column: Any, size: int) -> list:
-        if column == table.sequence_column:
-            return [table.names[0]] * min(size, table.num_steps)
-        if column in self._groups:
-            return list(columns.groups_by_sequence(table, column)) * min(size, table.num_steps)
-        return list(map(cell, table.columns[column][-size:]))
+        values = table.filled(column) if column in self._lasting else table.values(column)
+        return list(map(cell, values[-size:]))
 
-    def _in_its_group(self, row: tuple) -> tuple:
-        """`row` with the groups of the rows before it, which it may leave out and not change."""
-        kept = list(row)
-        for i in map(self.columns.index, self._groups):
-            kept[i] = self._rows[-1][i]
-            if row[i] == row[i] and row[i] != kept[i]:
-                raise ValueError(
-                    f"column {show(self.columns[i])}: this stream follows the group "
-                    f"{show(kept[i])}, got {show(row[i])}. Make a stream for each sequence."
-                )
-        return tuple(kept)
+    def _with_lasting(self, row: tuple) -> tuple:
+        """`row` with the groups of the row before it, where it leaves them out."""
+        each = zip(self.columns, row, self._rows[-1], strict=True)
+        return tuple(old if new != new and c in self._lasting else new for c, new, old in each)
 
     def _read(self, observation: Any) -> tuple:
         """An observation as a value for each column."""
         if observation is None:
-            observation = dict.fromkeys(set(self.columns) - self._groups)
+            observation = dict.fromkeys(set(self.columns) - self._lasting)
         if isinstance(observation, Mapping | pd.Series):
             if isinstance(observation, pd.Series) and len(observation) == len(self.columns):
                 by_position = isinstance(observation.index, pd.RangeIndex)
@@ -178,7 +176,7 @@ class Stream:
     def _named(self, observation: Any, name: Any) -> Any:
         if name in observation:
             return cell(observation[name])
-        if name in self._groups and self._rows:
+        if name in self._lasting and self._rows:
             return np.nan
         raise ValueError(
             f"The observation has no value for {name!r}. Give one for each of "
@@ -231,14 +229,14 @@ def _compiled(layout: tuple) -> Callable[..., tuple[Array, Array]]:
     """One step of the filter at every draw, in logs so that no state is ever lost."""
 
     def step(constants: Array, packed: Array, carried: Array, row: Array) -> tuple[Array, Array]:
-        joint, (dynamics, observed, first) = _rebuilt(layout, jnp.concatenate([constants, row]))
-        known = row[-1:].astype(jnp.int16)
-        batch = Batch(dynamics, tuple(observed), first, jnp.ones(1, bool), known, -jnp.inf)
+        joint, inputs = _rebuilt(layout, jnp.concatenate([constants, row]))
+        (dynamics, observed, initial, among, first), known = inputs, row[-1:].astype(jnp.int16)
+        batch = Batch.of(dynamics, tuple(observed), first, known, initial=initial, among=among)
 
         def advance(packed: Array, before: Array, draw: Array) -> Forward:
             # The key is the one that a batch query has, so a new group gets the same effects.
             key = key_of(jnp.asarray(seed_key_data(0)), draw)
-            params = joint.with_new_groups(key, joint.unpack(packed), batch)
+            params = joint.with_new_groups(key, joint.unpack(packed), batch.inputs)
             return joint.hidden(params, batch).inner_step(before)
 
         draws = jnp.arange(len(packed), dtype=jnp.int32)

@@ -21,11 +21,16 @@ _PUBLIC = (
     *("Bernoulli", "Beta", "Binomial", "Categorical", "Exponential", "Gamma", "Gaussian"),
     *("GaussianMixture", "LogNormal", "Multinomial", "MultivariateGaussian", "NegativeBinomial"),
     *("Poisson", "Regression", "StudentT", "VonMises", "Weibull", "ZeroInflated"),
+    *("MultivariateStudentT", "Linear", "Cyclic", "Smooth", "Offset", "Lags"),
 )
 _OWN = {
     **{("bayeshmm", name): f"bayeshmm:{name}" for name in _PUBLIC},
+    ("bayeshmm", "Approximation"): "bayeshmm.results.estimate:Approximation",
     ("bayeshmm", "Basis"): "bayeshmm.model.terms.basis:Basis",
     ("bayeshmm", "Design"): "bayeshmm.model.terms.design:Design",
+    ("bayeshmm", "Factor"): "bayeshmm.model.terms.design:Factor",
+    ("bayeshmm", "Interaction"): "bayeshmm.model.terms.stated:Interaction",
+    ("bayeshmm", "Sum"): "bayeshmm.model.terms.stated:Sum",
     ("bayeshmm", "JointCategorical"): "bayeshmm.model.emissions.categorical:JointCategorical",
     ("bayeshmm", "Labelled"): "bayeshmm.inference.labels.ordering:Labelled",
     ("bayeshmm", "LabelledArray"): "bayeshmm.model.parameters.labelled:LabelledArray",

@@ -12,13 +12,14 @@ from numpyro.distributions import Distribution
 from bayeshmm.data import Table
 from bayeshmm.inference.mcmc.convergence import Mixing
 from bayeshmm.model.component import Component
+from bayeshmm.model.dynamics.logit_coefficients import MoveCoefficients
 from bayeshmm.model.joint import Joint
 from bayeshmm.model.parameters.labelled import LabelledArray
 from bayeshmm.model.parameters.parameter import Parameter
 from bayeshmm.model.parameters.priors import Stored
 from bayeshmm.model.terms.basis import Coefficients
 from bayeshmm.results.base import Fitted
-from bayeshmm.results.storage import container
+from bayeshmm.results.storage import container, earlier
 from bayeshmm.results.storage.classes import Name, allowed
 from bayeshmm.results.storage.groups import public_groups
 from bayeshmm.results.storage.values import Reader, Writer, fields_of
@@ -50,6 +51,7 @@ def save(fit: Fitted, path: str | os.PathLike) -> None:
             _key(component): component.conjugate for component in fit.joint.components
         },
         "record": _record(fit),
+        "has_bounds": True,
     }
     groups[OWN_GROUP] = _own_group(writer.encode(described) | {"data": data}, arrays)
     # What could not be loaded is refused now, while the user still has the fit.
@@ -66,14 +68,16 @@ def restore(groups: dict[str, "xr.Dataset"], classes: dict[Name, type]) -> Any:
     data = description.pop("data")
     table = None if data is None else Table.from_arrays(arrays, data)
     reader = Reader(arrays, classes)
-    saved = reader.decode(description)
+    saved = earlier.with_short_names(reader.decode(description))
     model, parameters, record = saved["model"], saved["parameters"], saved["record"]
     draws = {name: groups[p["place"][0]][p["place"][1]].values for name, p in parameters.items()}
 
     if table is not None and len(table.columns) == 1 < len(model.families) and not table.named:
-        table = _one_column_for_all(table, list(model.families))
+        table = earlier.one_column_for_all(table, list(model.families))
     known = _known(draws, parameters) if table is None else None
-    joint = model.bind(table, known, priors=record.get("method") != "ml")
+    is_ml = record.get("method") == "ml"
+    stated = earlier.unbounded(model) if is_ml and "has_bounds" not in saved else model
+    joint = stated.bind(table, known, priors=not is_ml)
     if {p.name: dict(p.axes) for p in joint.parameters} != {
         name: parameter["axes"] for name, parameter in parameters.items()
     }:
@@ -92,12 +96,6 @@ def restore(groups: dict[str, "xr.Dataset"], classes: dict[Name, type]) -> Any:
         by_name = record["mixing"].items()
         record["mixing"] = Mixing(**{key: joint.pack(x)[joint.varies] for key, x in by_name})
     return reader.kind(*saved["class"])(model, joint, packed, table, **record)
-
-
-def _one_column_for_all(table: Table, channels: list) -> Table:
-    """In format 1, several keyed channels may all have read one unnamed column."""
-    (values,) = table.columns.values()
-    return replace(table, columns=dict.fromkeys(channels, values), named=True)
 
 
 def _known(draws: dict[str, np.ndarray], parameters: dict[str, Any]) -> dict[str, Any]:
@@ -128,7 +126,7 @@ def _priors(parameter: Parameter) -> dict[str, Any]:
     """A parameter's NumPyro priors, and the hyperparameters of one that has its own density."""
     fields = fields_of(parameter)
     del fields["start"]
-    if isinstance(link := fields.get("effect_scale"), Coefficients):
+    if isinstance(link := fields.get("link"), Coefficients):
         fields["origin"] = link.basis.centre
     return {key: x for key, x in fields.items() if isinstance(x, Stored | np.ndarray | float)}
 
@@ -140,10 +138,12 @@ def _with_priors(joint: Joint, saved: dict[str, Any]) -> Joint:
         changes: dict = {"prior": None}
         for key, x in saved["parameters"][p.name]["priors"].items():
             changes[key] = Stored.of(x) if isinstance(x, Distribution) else x
-        if isinstance(link := getattr(p, "effect_scale", None), Coefficients):
+        if isinstance(link := getattr(p, "link", None), Coefficients):
             # Format 1 has no origin, and its effects act where all terms are zero.
             origin = changes.pop("origin", np.zeros_like(link.basis.centre))
-            changes["effect_scale"] = link.for_effects(origin)
+            changes["link"] = link.for_effects(origin)
+        if isinstance(p, MoveCoefficients) and "correlated" not in changes:
+            changes["correlated"] = np.zeros_like(p.correlated)  # as in formats 1 and 2
         return replace(p, **changes)
 
     components: list = [

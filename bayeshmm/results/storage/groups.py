@@ -24,8 +24,9 @@ _LONGEST_NAME = 240  # in bytes; netCDF's own library cannot open a file with on
 
 def public_groups(fit: Fitted) -> tuple[dict[str, "xr.Dataset"], dict[str, tuple[str, str]]]:
     """The groups, and the group and variable that hold each parameter."""
-    # Many draws with no sampler behind them are from the prior; an estimate is a single draw.
-    main = "posterior" if hasattr(fit, "sample_stats") or len(fit.flat) == 1 else "prior"
+    # Many draws with no estimator behind them are from the prior; an estimate is a single draw.
+    is_fitted = hasattr(fit, "sample_stats") or hasattr(fit, "method")
+    main = "posterior" if is_fitted or len(fit.flat) == 1 else "prior"
     lead = (("chain", range(fit.packed.shape[0])), ("draw", range(fit.packed.shape[1])))
     contents: dict[str, Variables] = {main: {}, "constant_data": {}}
     draws = fit.joint.unpack(fit.packed)

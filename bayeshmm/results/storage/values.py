@@ -72,7 +72,7 @@ class Reader:
 
     def decode(self, value: Any) -> Any:
         builders: dict = {
-            "object": lambda section, name, arguments: self.kind(section, name)(**arguments),
+            "object": lambda section, name, arguments: _built(self.kind(section, name), arguments),
             "family": self._family,
             "list": lambda *items: list(items),
             "array": lambda dtype, shape, *items: np.array(items, dtype).reshape(shape),
@@ -100,10 +100,17 @@ class Reader:
         return family.changed(**rest, arguments=arguments)
 
 
+def _built(kind: type, arguments: dict) -> Any:
+    """A record from its fields, of which one may stand for the constructor's `*arguments`."""
+    takes = inspect.signature(kind).parameters.values() if is_record(kind) else ()
+    spread = [arguments.pop(p.name) for p in takes if p.kind is p.VAR_POSITIONAL]
+    return kind(*(spread[0] if spread else ()), **arguments)
+
+
 def _constructed(family: Family) -> tuple[dict, dict]:
     """The constructor's arguments that give a family its settings, and the settings they do not."""
     takes = inspect.signature(type(family)).parameters
-    known = {"covariates": family.covariates()} | family.settings
+    known = {"covariates": getattr(family, "predictors", None)} | family.settings
     call = {name: value for name, value in known.items() if name in takes}
     made = type(family)(**call).settings
     return call, {k: v for k, v in family.settings.items() if repr(made.get(k, ...)) != repr(v)}

@@ -6,34 +6,42 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpyro.distributions import Distribution
+from numpyro.distributions import Distribution, Normal, constraints
 
-from bayeshmm.data import Table, grid
+from bayeshmm.data import Table
 from bayeshmm.data.column import show_all
 from bayeshmm.kernels.statistics import Drawn, Expected, States
 from bayeshmm.model.batch import Lookup
 from bayeshmm.model.conjugate.base import Conjugate
 from bayeshmm.model.conjugate.normal_inverse_gamma import NormalInverseGamma
 from bayeshmm.model.conjugate.normal_inverse_wishart import MeanAndCovariance, NormalInverseWishart
-from bayeshmm.model.emissions.family import Columns, Family, Observed
+from bayeshmm.model.emissions.family import Columns, Family, Observed, seen_rows
 from bayeshmm.model.emissions.multivariate import completed, conditional_spread, with_patterns
 from bayeshmm.model.emissions.regression.priors import Sizes, in_basis, residuals
 from bayeshmm.model.emissions.regression.responses import RESPONSES, VECTOR, Response
 from bayeshmm.model.needs import Needs
-from bayeshmm.model.parameters.parameter import Axes, Parameter, Slot
+from bayeshmm.model.parameters.parameter import Axes, Parameter
+from bayeshmm.model.parameters.slot import Slot
 from bayeshmm.model.parameters.transforms import Real
 from bayeshmm.model.terms.basis import Basis, Coefficients
+from bayeshmm.model.terms.binding import kind_of
 from bayeshmm.model.terms.design import (
+    MAX_TERMS,
     Design,
-    centres_and_units,
-    covariate_names,
     declared_categories,
-    sizes,
+    require_distinct_names,
+    usable_steps,
 )
 from bayeshmm.model.terms.lags import has_lags, lagged
+from bayeshmm.model.terms.stated import (
+    Sum,
+    Term,
+    as_terms,
+    covariate_list,
+    lag_names,
+    needs_of,
+)
 from bayeshmm.support.pytree import Array, Values
-
-MAX_TERMS = 300
 
 
 class Regression(Family):
@@ -42,7 +50,8 @@ class Regression(Family):
     A row whose lags are missing, or precede its sequence, adds no term to the likelihood.
 
     Args:
-        covariates: Column names. Text and categorical columns become indicators.
+        covariates: Column names and terms. Text and categorical columns become indicators.
+            Smooths, groups, offsets and terms with options act on a further parameter, `shift`.
         lags: How many earlier values of the response are terms. Counts enter as log(1 + y).
         categories: `{covariate: its labels}`, the baseline first. By default those in the data.
         coef: (state, term), or (state, term, column) for several responses, in the data's units.
@@ -59,6 +68,7 @@ class Regression(Family):
     """
 
     sizes = ("scale",)
+    name_settings = ("predictors", "categories", "design", "terms")
 
     def __init__(
         self,
@@ -80,8 +90,13 @@ class Regression(Family):
             raise ValueError(f"intercept must be True or False, got {intercept!r}.")
         if response != "gaussian" and not (scale is None and prior is None):
             raise ValueError(f"A {response} response has no scale or joint prior, only coef.")
-        self.predictors, self.lags = covariate_names(covariates), int(lags)
-        self.categories = declared_categories(categories, self.predictors)
+        listed = covariate_list(covariates)
+        lags = max([lags, *(term.order for term in listed if _place_of(term) == "lags")])
+        self.predictors = tuple(term for term in listed if _place_of(term) == "coef")
+        shift = tuple(term for term in listed if not _place_of(term))
+        self.lags, self.has_shift = int(lags), bool(shift)
+        names = tuple(name for name in listed if not isinstance(name, Term))
+        self.categories = declared_categories(categories, names)
         self.intercept, self.response = bool(intercept), response
         self.design: Design | None = None
         self.terms: tuple[str, ...] = ()
@@ -89,12 +104,14 @@ class Regression(Family):
         if not (self.predictors or lags or intercept):
             raise ValueError("Regression needs a term: covariates, lags or the intercept.")
         super().__init__(coef=coef, **({} if scale is None else {"scale": scale}))
+        if shift:
+            self.arguments["shift"] = Sum(shift, 0.0, self.intercept)
         is_wishart = isinstance(prior, NormalInverseWishart)
         self.set_joint_prior(prior, NormalInverseWishart if is_wishart else NormalInverseGamma)
 
     @property
     def parameters(self) -> dict:  # type: ignore[override]
-        return self._kind.parameters
+        return self._kind.parameters | ({"shift": constraints.real} if self.has_shift else {})
 
     @property
     def support(self) -> Any:  # type: ignore[override]
@@ -109,34 +126,36 @@ class Regression(Family):
     def resolve(self, table: Table | None, columns: Columns, values: Values) -> Self:
         if len(columns) > 1 and not self.multivariate:
             raise ValueError(f"A {self.response} response is one column, got {show_all(columns)}.")
-        if both := [column for column in columns if column in self.predictors]:
+        if both := [column for column in columns if column in self.covariates()]:
             raise ValueError(f"{show_all(both)} cannot be its own covariate. Use lags= instead.")
         family, design = self.changed(width=len(columns)), self.design
         if design is None:
-            needed = None if table is None else _rows(family._responses(table, columns)["seen"])
-            design = Design.of(table, self.predictors, needed, self.intercept, self.categories)
+            needed = None if table is None else seen_rows(family._responses(table, columns)["seen"])
+            stated = as_terms(self.predictors, self.categories)
+            products = [product for term in stated for product in term.products]
+            declared = tuple(pair for term in stated for pair in term.declared)
+            design = Design.of(table, products, needed, self.intercept, declared)
         stems = [f"{column}." for column in columns] if len(columns) > 1 else [""]
-        lags = (f"{stem}lag{lag}" for lag in range(1, self.lags + 1) for stem in stems)
+        lags = (stem + name for name in lag_names(self.lags) for stem in stems)
         terms = (*["intercept"] * self.intercept, *design.terms, *lags)
         if len(terms) > MAX_TERMS:
             raise ValueError(f"The limit is {MAX_TERMS} terms, got {show_all(terms, 5)}.")
-        if len(set(terms)) < len(terms):
-            raise ValueError(f"Two of the terms {show_all(terms)} share a name. Rename the column.")
+        require_distinct_names(terms)
         family = family.changed(design=design, terms=terms)
         if table is not None and not table.from_file and "coef" not in values:
-            family._require_distinct_terms(family.read(table, columns))
+            family._require_distinct_terms(table, columns)
         return family
 
     def covariates(self) -> Columns:
-        return self.predictors
+        return needs_of(as_terms(self.predictors, ())).covariates
 
     @property
     def needs(self) -> Needs:
-        return Needs(self.predictors, earlier_rows=self.lags)
+        return Needs(self.covariates(), earlier_rows=self.lags)
 
     def axes(self, name: str, columns: Columns) -> Axes:
-        if name == "coef":
-            return (("term", self.terms), *super().axes(name, columns))
+        if name in ("coef", "shift"):
+            return (*[("term", self.terms)] * (name == "coef"), *super().axes(name, columns))
         return self._kind.family.axes(name, columns)
 
     def num_columns(self, values: Values) -> int:
@@ -148,32 +167,26 @@ class Regression(Family):
         """Adds the standard "terms" with their "basis", and what a simulation needs."""
         assert self.design is not None
         observed = self._responses(table, columns)
-        used, held = _rows(observed["seen"]), _rows(observed["held"])
-        # Steps after a sequence's last response are forecast, so a new label there is an error.
-        so_far = np.cumsum(held)
-        ahead = ~held & (so_far == np.repeat(so_far[table.lengths.cumsum() - 1], table.lengths))
-        usable = used | self.design.known(table) | ahead & self.design.present(table)
-        y = self._kind.as_lag(observed["y"].reshape(len(used), -1))
-        terms = np.hstack([self.design.matrix(table, usable), lagged(y, self.lags)])
-        centre, unit = sizes(terms[used] if used.any() else terms, self.intercept)
-        unit = np.where(unit > 0, unit, 1)
-        terms = (terms - centre) / unit
+        used, held = seen_rows(observed["seen"]), seen_rows(observed["held"])
+        usable = usable_steps([self.design], table, used, held)
+        terms = self._raw_terms(table, observed, usable)
+        basis = Basis.of(
+            terms[used] if used.any() else terms, self.intercept, self.design.lower_orders
+        )
+        basis = replace(basis, unit=np.where(basis.unit > 0, basis.unit, 1))
+        terms = basis.terms(terms)
         if self.intercept:
-            terms, centre, unit = np.insert(terms, 0, 1, 1), np.r_[0, centre], np.r_[1, unit]
-        basis = {"centre": Lookup(centre), "unit": Lookup(unit)}
-        continues = grid.positions(table.lengths) > 0
-        return observed | basis | {"terms": terms, "usable": usable, "continues": continues}
-
-    def write(self, y: np.ndarray) -> Any:
-        return y if np.isnan(y).any() else super().write(y)
+            terms, basis = np.insert(terms, 0, 1, 1), basis.with_intercept()
+        own = {"terms": terms, "basis": Lookup(basis), "usable": usable}
+        return observed | own | {"continues": ~table.is_first}
 
     # Densities and draws.
 
     def log_density(self, values: Values, observed: Observed) -> Array:
-        return self._kind.log_density(self._predictor(values["coef"], observed), values, observed)
+        return self._kind.log_density(self._mean(values, observed), values, observed)
 
     def cdf_bounds(self, values: Values, observed: Observed) -> tuple[Array, Array]:
-        own = self._kind.values(self._predictor(values["coef"], observed), values)
+        own = self._kind.values(self._mean(values, observed), values)
         return self._kind.family.cdf_bounds(own, observed)
 
     def sample(self, key: Array, values: Values, observed: Observed) -> Array:
@@ -183,8 +196,10 @@ class Regression(Family):
         """
         basis, split = _basis(observed), len(self.terms) - self.lags * self.width
         coef = values["coef"].reshape(len(observed["y"]), len(self.terms), self.width)
-        terms = (observed["terms"] * basis.unit + basis.centre)[:, :split, None]
+        terms = basis.raw(observed["terms"])[:, :split, None]
         fixed_part, slopes = (terms * coef[:, :split]).sum(1), coef[:, split:]
+        if self.has_shift:
+            fixed_part += values["shift"].reshape(fixed_part.shape)
         drawn = self._kind.sample(key, values, observed, fixed_part, slopes)
         return drawn.reshape(observed["y"].shape)
 
@@ -206,7 +221,9 @@ class Regression(Family):
 
     def priors_for(self, observed: Observed) -> dict[str, Distribution]:
         shape = (len(self.terms), self.width)[: 1 + (self.width > 1)]
-        return self._sizes(observed).separate(_basis(observed), shape)
+        sizes = self._sizes(observed)
+        # The shift is fixed at 0, but its terms take their scale from this.
+        return sizes.separate(_basis(observed), shape) | {"shift": Normal(0, sizes.width.squeeze())}
 
     def conjugate_prior(self, slots: dict[str, Slot], observed: Observed) -> Conjugate | None:
         coef, basis = slots["coef"], _basis(observed)
@@ -222,7 +239,7 @@ class Regression(Family):
     def with_transforms(self, parameters: list[Parameter], observed: Observed) -> list[Parameter]:
         """The coefficients move in the standard terms, which optimisers and NUTS find round."""
         (coef, *others), basis = parameters, _basis(observed)
-        if type(coef.transform) is not Real:
+        if type(coef.transform) is not Real or not coef.varies().all():
             return parameters
         own = basis, self._sizes(observed).width, self.width > 1
         return [
@@ -234,7 +251,7 @@ class Regression(Family):
         return self._kind.family.hides_more(observed)
 
     def statistics(self, values: Values, observed: Observed, states: States) -> tuple[Array, ...]:
-        used = _rows(observed["seen"])[:, None]
+        used = seen_rows(observed["seen"])[:, None]
         residual = observed["y"][:, None] - self._predictor(values["coef"], observed, states)
         if self.width > 1:
             residual, unseen = completed(residual, values["scale"], observed, states)
@@ -269,12 +286,14 @@ class Regression(Family):
         )
 
     def __repr__(self) -> str:
-        shown = [repr(list(self.predictors))] if self.predictors else []
+        listed = [*self.predictors, *self.stated_terms.get("shift", ())]
+        shown = [repr(listed)] if listed else []
         defaults = {"lags": 0, "intercept": True, "response": "gaussian"}
         shown += [f"{k}={vars(self)[k]!r}" for k, v in defaults.items() if vars(self)[k] != v]
         shown += [f"categories={dict(self.categories)!r}"] if self.categories else []
-        arguments = repr(Family.__new__(Family).changed(arguments=self.arguments))
-        shown += [arguments.removeprefix("Family(")[:-1]] if self.arguments else []
+        others = {name: argument for name, argument in self.arguments.items() if name != "shift"}
+        arguments = repr(Family.__new__(Family).changed(arguments=others))
+        shown += [arguments.removeprefix("Family(")[:-1]] if others else []
         return f"Regression({', '.join(shown)})"
 
     @property
@@ -292,12 +311,26 @@ class Regression(Family):
         partly = held.any(1) & ~whole
         return with_patterns(observed) | ({"partly_held": partly} if partly.any() else {})
 
-    def _require_distinct_terms(self, observed: Observed) -> None:
-        basis, used = _basis(observed), _rows(observed["seen"])
-        own = slice(int(self.intercept), None)
-        terms = (observed["terms"] * basis.unit + basis.centre)[:, own]
-        if used.any():
-            centres_and_units(terms, used, self.terms[own], self.intercept)
+    def _raw_terms(self, table: Table, responses: Observed, usable: np.ndarray) -> np.ndarray:
+        """Without the intercept."""
+        assert self.design is not None
+        y = self._kind.as_lag(responses["y"].reshape(len(usable), -1))
+        return np.hstack([self.design.matrix(table, usable), lagged(y, self.lags)])
+
+    def _require_distinct_terms(self, table: Table, columns: Columns) -> None:
+        assert self.design is not None
+        responses = self._responses(table, columns)
+        if (used := seen_rows(responses["seen"])).any():
+            rows, names = (
+                self._raw_terms(table, responses, used)[used],
+                self.terms[self.intercept :],
+            )
+            Basis.checked(rows, self.intercept, self.design.lower_orders, names)
+
+    def _mean(self, values: Values, observed: Observed) -> Array:
+        """The linear predictor with its shift."""
+        predictor = self._predictor(values["coef"], observed)
+        return predictor + values["shift"] if self.has_shift else predictor
 
     def _predictor(self, coef: Array, observed: Observed, states: States | None = None) -> Array:
         """(T, K) or (T, K, D), with 1 for K along the path of `states`."""
@@ -323,9 +356,13 @@ class Regression(Family):
         return Sizes(loc, np.array([2.5]), np.ones(1))
 
 
-def _rows(mask: Array) -> Array:
-    return mask.reshape(len(mask), -1).any(1)
+def _place_of(term: Any) -> str | None:
+    """Either "coef" or "lags" for a covariate with coefficients in `coef`, or else None."""
+    if not isinstance(term, Term):
+        return "coef"
+    is_usual = term.is_plain and getattr(term, "prior", None) is None
+    return kind_of(term) if is_usual and kind_of(term) != "offset" else None
 
 
 def _basis(observed: Observed) -> Basis:
-    return Basis(observed["centre"].table, observed["unit"].table)
+    return observed["basis"].table

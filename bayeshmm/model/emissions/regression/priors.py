@@ -11,7 +11,8 @@ from bayeshmm.model.conjugate.normal_inverse_wishart import DefaultWishart, Norm
 from bayeshmm.model.emissions.gaussian import WIDTH, scale_prior
 from bayeshmm.model.emissions.multivariate import default_wishart
 from bayeshmm.model.emissions.scaling import scale_of
-from bayeshmm.model.parameters.parameter import Slot, checked
+from bayeshmm.model.parameters.parameter import checked
+from bayeshmm.model.parameters.slot import Slot
 from bayeshmm.model.terms.basis import Basis
 
 _WINDOWS = 100
