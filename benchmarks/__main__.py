@@ -6,7 +6,7 @@ import warnings
 import jax
 
 import bayeshmm as bh
-from benchmarks import accelerator, estimation, families, processes, queries, sampling, variational
+from benchmarks import accelerator, estimation, families, processes, queries, sampling, terms, variational
 from benchmarks.harness import ROOT
 from benchmarks.tables import table, write_block
 
@@ -24,6 +24,7 @@ SUITES = {
         queries.gradient,
         queries.latency,
         families.families,
+        terms.smooths,
         processes.startup,
         processes.scale,
         accelerator.gpu,

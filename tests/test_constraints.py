@@ -116,9 +116,9 @@ def test_bad_constraints_name_their_cause():
         r"loc must have shape \(3,\)": fit(bh.Gaussian([None, 0])),
         "scale must be above 0": fit(bh.Gaussian(scale=[None, -1, None])),
         "a label for each of the states": fit(bh.Gaussian(bh.Shared(groups=[0, 1]))),
-        "needs a value in every entry": lambda: bh.HMM(2, bh.Poisson(), initial=[1, 0]).with_params(
-            transition=np.eye(2), rate=[None, 1]
-        ),
+        "needs a value for every label": lambda: bh.HMM(
+            2, bh.Poisson(), initial=[1, 0]
+        ).with_params(transition=np.eye(2), rate=[None, 1]),
         "which fixed= sets to 0.2": lambda: bh.MarkovChain(
             3, transitions=bh.Transitions(fixed=FIXED), initial=[1, 0, 0]
         ).with_params(transition=np.eye(3)),

@@ -99,7 +99,7 @@ def test_density_and_cdf_are_scipys(case, evaluated):
             np.testing.assert_allclose(mine[rows.index, k], theirs, atol=1e-9)
 
 
-@pytest.mark.parametrize("case", [c for c in CASES if c.name != "heavy"], ids=lambda c: c.name)
+@pytest.mark.parametrize("case", [c for c in CASES if "heavy" not in c.name], ids=lambda c: c.name)
 def test_moments_are_those_of_scipys_draws(case, evaluated):
     rng, (mean, sd) = np.random.default_rng(1), evaluated[case.name]["moments"]
     for k, oracle in enumerate(case.oracles):

@@ -118,11 +118,12 @@ def test_components_are_aligned_even_where_only_their_spreads_differ():
     orders = rng.permuted(np.tile([0, 1], (400, 2, 1)), axis=2)
     shuffled = {name: np.take_along_axis(x, orders, 2) for name, x in draws.items()}
     family = bh.GaussianMixture(2).resolve(None, ("y",), {})
-    tidy = family.tidy(shuffled)
+    dims = dict.fromkeys(truth, ("state", "component"))
+    tidy = family.tidy(shuffled, dims)
     assert max(x.std(0).max() for x in tidy.values()) < 0.06
     np.testing.assert_array_equal(tidy["loc"][:, 1], draws["loc"][:, 1])
     told_apart = bh.GaussianMixture(2, loc=dist.Normal(np.array([5.0, 0.0]), 1))
-    assert told_apart.resolve(None, ("y",), {}).tidy(shuffled) is shuffled
+    assert told_apart.resolve(None, ("y",), {}).tidy(shuffled, dims) is shuffled
 
 
 @pytest.mark.parametrize("arguments", [{"scale": bh.Shared()}, {"loc": dist.Cauchy(0, 10)}])

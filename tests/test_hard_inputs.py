@@ -240,7 +240,7 @@ def test_symbols_are_labels(symbols):
 @pytest.mark.parametrize(
     "family, data, words",
     [
-        (bh.Poisson(), np.ones((30, 10)), r"one column.*10.*list\(array\)"),
+        (bh.Categorical(), np.ones((30, 10)), r"one column.*10.*list\(array\)"),
         (bh.Gaussian(), ["1,5", "2,5"], "1,5"),
         (bh.Gaussian(), [1.0, np.inf], "inf"),
         (bh.Gaussian(), [], "empty"),

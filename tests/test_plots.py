@@ -263,7 +263,7 @@ def test_transitions_against_a_covariate():
     fit = bh.Fit(model, joint, joint.pack(draws | {"transition_coef": coef})[None], table)
     cell = fit.plot_transitions(at={"kind": "$b"}, prob=0.5)[0, 1]
     x, mean = cell.lines[0].get_data()
-    assert (x[0], x[-1]) == (data["$x"].min(), data["$x"].max())
+    assert (x[0], x[-1]) == (data["$x"][1:].min(), data["$x"][1:].max())  # those of the moves
     leaving, back = (expit(coef[:, i, 1 - i, :1] + coef[:, i, 1 - i, 1:2] * x) for i in range(2))
     np.testing.assert_allclose(mean, leaving.mean(0))
     band = cell.collections[0].get_paths()[0].vertices[:, 1]

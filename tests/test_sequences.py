@@ -25,7 +25,7 @@ KNOWN = bh.HMM(list("abc"), bh.Gaussian([0, 2, 4], 1)).with_params(
     [
         bh.HMM(2, bh.Gaussian()),
         pytest.param(bh.HMM(2, bh.StudentT(5), initial="stationary"), marks=pytest.mark.slow),
-        pytest.param(bh.Mixture(2, bh.Gaussian()), marks=pytest.mark.slow),
+        pytest.param(bh.Mixture(2, bh.Gaussian(scale=1)), marks=pytest.mark.slow),
     ],
 )
 def test_a_weight_counts_as_that_many_copies(model, tmp_path):

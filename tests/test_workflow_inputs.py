@@ -79,8 +79,11 @@ def test_stream_with_groups(pooled, group):
     frame = FRAME[["y"]][:6].assign(g=group)
     found = streamed(pooled, frame[["y"]][3:], given=frame[:3])
     np.testing.assert_allclose(found, pooled.filter(frame)[3:], atol=1e-12)
-    with pytest.raises(ValueError, match="follows the group"):
-        pooled.stream(frame).update([0.0, "a"])
+    longer = pd.concat([frame, pd.DataFrame({"y": [0.0], "g": "a"})], ignore_index=True)
+    stream = pooled.stream()
+    for row in longer.to_numpy():
+        stream.update(row)
+    assert stream.log_likelihood == pytest.approx(pooled.score(longer))
 
 
 def test_angles_and_extra_zeros():

@@ -3,6 +3,7 @@
 from validation import channels as c
 from validation.chain import Chain
 from validation.experiment import Case
+from validation.terms import Curved, Exposed, Lagged
 from validation.vectors import Counts, Linear
 
 _VECTOR = Linear("vector", 2)
@@ -61,6 +62,13 @@ CASES = {
             (c.POOLED_MEAN, c.POOLED_RATE, c.BETA, c.NEGATIVE_BINOMIAL, c.POISSON_REGRESSION),
             Chain(pooled=True),
             lengths=_GROUPED,
+        ),
+        Case(
+            "nuts-terms",
+            "nuts",
+            (Curved(), Exposed(), Lagged()),
+            Chain(starts_on_x=True),
+            lengths=(8,) * 16,
         ),
         Case("nuts-long", "nuts", (c.STUDENT,), Chain(on_x=True), lengths=_LONG),
     )

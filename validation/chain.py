@@ -22,6 +22,7 @@ class Chain:
         cyclic: Whether a mask allows only staying and moving on to the next state.
         on_x: Whether the log-odds of moves are linear in the covariate x.
         pooled: Whether each group has its own log-odds.
+        starts_on_x: Whether the log-odds of two first states are linear in x.
     """
 
     states: int = 2
@@ -29,6 +30,7 @@ class Chain:
     stationary: bool = False
     on_x: bool = False
     pooled: bool = False
+    starts_on_x: bool = False
 
     @property
     def moves(self) -> np.ndarray:
@@ -44,10 +46,10 @@ class Chain:
             "allowed": self._counts > 0 if self.cyclic else None,
             "pooled_by": "group" if self.pooled else None,
         }
+        initial = dist.Dirichlet(np.full(self.states, START))
+        initial = initial + bh.Linear("x") if self.starts_on_x else initial
         return {
-            "initial": "stationary"
-            if self.stationary
-            else dist.Dirichlet(np.full(self.states, START)),
+            "initial": "stationary" if self.stationary else initial,
             "transitions": bh.LogitTransitions(["x"], slope_scale=SLOPE_SCALE, **given)
             if self.on_x
             else bh.Transitions(**given),
@@ -58,6 +60,9 @@ class Chain:
         truth = {} if self.stationary else {"initial": rng.dirichlet([START] * self.states)}
         matrix = np.array([rng.dirichlet(row) for row in self._counts])
         log_odds = np.log(np.where(self.moves, matrix / matrix.diagonal()[:, None], 1))
+        if self.starts_on_x:
+            slope = rng.normal(0, 2.5 / steps["x"][steps["first"]].std())
+            truth["initial_coef"] = np.array([[0], [slope]])
         if self.on_x:
             x = steps["x"][~steps["first"]]
             slope = self.moves * rng.normal(0, SLOPE_SCALE / x.std(), matrix.shape)
@@ -119,4 +124,8 @@ class Chain:
         if self.stationary:
             # p (I - P + 1) = 1 holds for the stationary distribution p alone.
             return np.linalg.inv(np.eye(self.states) - matrix + 1).sum(-2), matrix
+        if self.starts_on_x:
+            x = steps["x"] - steps["x"][steps["first"]].mean()
+            effect = values["initial_coef"][..., 0] * x[:, None, None]
+            return special.softmax(np.log(values["initial"]) + effect, -1), matrix
         return np.broadcast_to(values["initial"], matrix.shape[:-1]), matrix

@@ -33,6 +33,10 @@ class Channel(ABC):
     def truth(self, rng: np.random.Generator, states: int, groups: int) -> Values:
         """One draw from the prior, without the axis of draws."""
 
+    def given_design(self, rng: np.random.Generator, truth: Values, steps: Values) -> Values:
+        """The truth, with any parameters whose prior depends on the covariates."""
+        return truth
+
     @abstractmethod
     def simulate(self, rng: np.random.Generator, truth: Values, steps: Values) -> np.ndarray:
         """Observations (T, width) along `steps["state"]`, with some of them missing."""

@@ -78,6 +78,7 @@ class Case:
         truth = {"": self.chain.truth(rng, steps)}
         steps["state"] = self.chain.simulate(rng, truth[""], steps)
         truth |= {c.name: c.truth(rng, self.chain.states, GROUPS) for c in self.channels}
+        truth |= {c.name: c.given_design(rng, truth[c.name], steps) for c in self.channels}
         observed = {c.name: c.simulate(rng, truth[c.name], steps) for c in self.channels}
         return Simulated(truth, steps, observed)
 
@@ -112,6 +113,8 @@ class Case:
             values[part][name] = both
             if part == "vonmises" and name == "loc":
                 both = (both + np.pi) % (2 * np.pi)
+            if name == "initial_coef":
+                both = abs(both)  # Its sign follows the labels.
             columns |= self._extremes(f"{part} {name}".strip(), both, drawn.dims[1:])
         emission = sum(
             c.log_density(values[c.name], observed[c.name], steps) for c in self.channels

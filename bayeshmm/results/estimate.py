@@ -19,7 +19,8 @@ from bayeshmm.results.diagnostics import state_problems
 from bayeshmm.results.fit import Fit
 from bayeshmm.results.labels import entry_names, summarised
 from bayeshmm.results.printing import Section
-from bayeshmm.support.limits import MAX_FREE, require_count, require_draws
+from bayeshmm.support import limits
+from bayeshmm.support.limits import require_count, require_draws
 from bayeshmm.support.precision import double
 
 
@@ -125,8 +126,8 @@ class Estimate(Fit):
         They are normal on the scale of each link, so they keep within the parameters' bounds.
         """
         require_draws(1, require_count("num_samples", num_samples), len(self.centre))
-        if not 0 < self.joint.num_free <= MAX_FREE:
-            raise NotIdentifiedError(f"This needs from 1 to {MAX_FREE:,} free parameters.")
+        if not 0 < self.joint.num_free <= limits.MAX_FREE:
+            raise NotIdentifiedError(f"This needs from 1 to {limits.MAX_FREE:,} free parameters.")
         packed = self.joint.tidied(self._curvature.draws(num_samples, seed))
         return Approximation(self.model, self.joint, packed[None], self.table, self.method)
 
@@ -147,11 +148,11 @@ class Estimate(Fit):
         )
 
     def _separation(self) -> list[str]:
-        limits = separation.largest_errors(self)
-        if np.isnan(limits).all():
+        largest = separation.largest_errors(self)
+        if np.isnan(largest).all():
             return []  # Standard errors would cost other models a compilation.
         errors = (self._measured(True).standard_errors() if self.joint.random else self._errors)[0]
-        return separation.describe(self.joint, errors > limits)
+        return separation.describe(self.joint, errors > largest)
 
     def _sections(self) -> list[Section]:
         edf = ", ".join(f"{name} {value:.1f}" for name, value in self.edf.items())
@@ -160,8 +161,8 @@ class Estimate(Fit):
     @cached_property
     def _errors(self) -> tuple[np.ndarray, np.ndarray]:
         size = len(self.centre)
-        if self.joint.num_free > MAX_FREE:
-            return np.full(size, np.nan), np.full(size, f"over {MAX_FREE:,} parameters")
+        if self.joint.num_free > limits.MAX_FREE:
+            return np.full(size, np.nan), np.full(size, f"over {limits.MAX_FREE:,} parameters")
         if not self.joint.num_free:
             return np.zeros(size), np.full(size, "")
         return self._curvature.standard_errors()

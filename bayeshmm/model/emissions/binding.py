@@ -42,7 +42,7 @@ def bind_channel(
     prefix, asked, terms = prefix_of(key), family.baselines, family.stated_terms
     given = {n: with_labels(values[prefix + n]) for n in family.parameters if prefix + n in values}
     for name in (name for name, value in given.items() if value is None or has_open(value)):
-        raise ValueError(f"{prefix + name} needs a value in every entry, got {given[name]!r}.")
+        raise ValueError(f"{prefix + name} needs a value for every label and entry, and not None.")
     arguments = (asked if priors else without_priors(family, keep_bounds=True)) | given
     fixed = family.changed(arguments=arguments).fixed
     channel = _place(family, key, others, states, table, fixed)

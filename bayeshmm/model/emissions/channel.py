@@ -141,7 +141,7 @@ class Channel(Component):
         if any(isinstance(p.transform, Ordered) and p.dims[-1] != "state" for p in self.parameters):
             return {}  # The prior orders the family's own labels.
         dims = {p.name: tuple(d.removeprefix(self.prefix) for d in p.dims) for p in self.parameters}
-        tidy = self.prefixed(self.family.with_labels_alike(self.own(draws), self.own(dims)))
+        tidy = self.prefixed(self.family.tidy(self.own(draws), self.own(dims)))
         for p in self.pooled:
             if isinstance(p, GroupValues) and isinstance(p.link, Circular):
                 # The groups' angles follow their population's by whole turns.

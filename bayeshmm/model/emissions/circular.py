@@ -98,7 +98,7 @@ class VonMises(Family):
             return None
         return np.maximum(values["concentration"], 1) ** -0.5
 
-    def tidy(self, draws: Values) -> Values:
+    def tidy(self, draws: Values, dims: dict[str, tuple[str, ...]]) -> Values:
         return draws | {"loc": unwrapped(draws["loc"])}
 
     def allows(self, y: np.ndarray) -> np.ndarray:

@@ -46,6 +46,7 @@ class Family:
     columns as its constraint has dimensions.
 
     >>> import numpyro.distributions as dist
+    >>> from bayeshmm import Shared
     >>> class Laplace(Family):
     ...     parameters = {"loc": constraints.real, "scale": constraints.positive}
     ...     def default_priors(self, y):
@@ -265,13 +266,12 @@ class Family:
             return None
         return spread / scales_of(observed).within
 
-    def tidy(self, draws: Values) -> Values:
-        """Draws (N, ...) with the family's own labels, such as components, made consistent."""
-        return draws
+    def tidy(self, draws: Values, dims: dict[str, tuple[str, ...]]) -> Values:
+        """Draws (N, ...) with the family's own labels, such as components, made consistent.
 
-    def with_labels_alike(self, draws: Values, dims: dict[str, tuple[str, ...]]) -> Values:
-        """`tidy`, for a family that must move its terms' parameters too, given their `dims`."""
-        return self.tidy(draws)
+        They also hold the parameters of any terms, which must move too. `dims` has those of each.
+        """
+        return draws
 
     @staticmethod
     def over_seen(terms: Array, observed: Observed) -> Array:

@@ -176,7 +176,7 @@ class GaussianMixture(Family):
             spread = np.where(spike, 0, spread)
         return spread.min(-2)
 
-    def with_labels_alike(self, draws: Values, dims: dict[str, tuple[str, ...]]) -> Values:
+    def tidy(self, draws: Values, dims: dict[str, tuple[str, ...]]) -> Values:
         # Effects on the weights are log-odds against the first component, which sets it apart.
         on_weights = {name for name in draws if name.startswith("probs_")}
         is_pair = self.components == 2 and on_weights == {"probs_spread", "probs_by_group"}
