@@ -6,7 +6,16 @@ import warnings
 import jax
 
 import bayeshmm as bh
-from benchmarks import accelerator, estimation, families, processes, queries, sampling, terms, variational
+from benchmarks import (
+    accelerator,
+    estimation,
+    families,
+    processes,
+    queries,
+    sampling,
+    terms,
+    variational,
+)
 from benchmarks.harness import ROOT
 from benchmarks.tables import table, write_block
 

@@ -112,7 +112,7 @@ def test_a_smooth_recovers_a_wiggly_effect_and_shrinks_a_flat_one(method, count)
             fit = fit.with_uncertainty()
         curves = fit.parameter("y_loc", {"x": GRID})
         low, high = curves.quantile([0.05, 0.95], ["chain", "draw"])
-        covered.append((low < TRUTH) & (TRUTH < high))
+        covered.append((low < TRUTH) & (high > TRUTH))
         errors.append(curves.mean(["chain", "draw"]) - TRUTH)
     # Ten coefficients with no penalty would each be off by 0.7 * sqrt(10 / 350), or 0.12.
     assert (np.sqrt(np.mean(np.square(errors), (0, 1))) < [0.15, 0.07]).all()

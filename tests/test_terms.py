@@ -117,7 +117,7 @@ def test_a_forecast_takes_the_users_own_columns_and_the_last_value(known, short)
 def test_simulations_have_uniform_residuals(known):
     inputs = FRAME.drop(columns=["y", "state"]).assign(effort=FRAME["effort"] - 1)
     new = known.simulate(N, inputs)
-    initial, moves, emission, mean, sd = by_hand(new)
+    *_, mean, sd = by_hand(new)
     own = np.arange(1, N), new["state"][1:]
     uniform = stats.gamma.cdf(new["y"][1:], (mean / sd)[own] ** 2, scale=(sd**2 / mean)[own])
     assert stats.kstest(uniform, "uniform").pvalue > 0.01

@@ -16,7 +16,7 @@ PERIOD, KNOTS, SPREAD = 3, 5, 0.6
 
 
 class Whole(Channel):
-    """One column, whose `law` at each step and state, (T, N, K), depends on the covariates alone."""
+    """One column, whose `law` at each step and state, (T, N, K), depends on covariates alone."""
 
     def law(self, values: Values, steps: Values) -> Any:
         raise NotImplementedError

@@ -66,7 +66,7 @@ class Curvature:
         slopes, flat = self.slopes, self._is_flat
         errors = np.sqrt(self.variances + (slopes[:, ~flat] ** 2 / self.eigenvalues[~flat]).sum(1))
         room = _room(self.joint, self.packed)
-        # Log-odds run off to infinity at a boundary, so the error there dwarfs the room that is left.
+        # Log-odds run off to infinity at a boundary, so the error there dwarfs the room left.
         boundary = (room < 1e-7) | (errors > 30 * room) & (room < 1e-3)
         drift = np.sqrt((slopes[:, flat] ** 2).sum(1))
         boundary |= (drift > 0.1 * room) & (room < 1e-4)
