@@ -380,6 +380,23 @@ def test_files_of_every_format_still_open(path):
     assert found == expected and sums == pytest.approx(expected_sums, rel=1e-7)
 
 
+def test_long_names_are_short_in_old_files_too():
+    fit = bh.load(SAVED / "2_columns.nc")
+    assert fit.draws["n0_to_n8_loc"].shape == (1, 1, 2, 9) and "n0_to_n8_scale" in fit.priors
+
+
+def test_an_old_ml_fit_may_lie_outside_the_bounds_of_its_prior():
+    assert bh.load(SAVED / "2_bounded.nc").params["loc"].max() > 1
+
+
+def with_terms():
+    x = np.random.default_rng(1).normal(size=120)
+    frame = pd.DataFrame({"y": Y.to_numpy() + x, "x": x, "who": np.arange(120) // 30})
+    loc, scales = bh.Smooth("x", 4) + bh.Pooled("who") + bh.Lags(1), [None, 1]
+    model = bh.HMM(2, {"y": bh.Gaussian(loc, bh.Cyclic("x", 5) + scales)})
+    return model.fit_map(bh.Data(frame, sequence="who"))
+
+
 if __name__ == "__main__":
     # A new version needs files only of what it changes.
     half = np.random.default_rng(0).normal(
@@ -389,6 +406,7 @@ if __name__ == "__main__":
     fits = {
         "modes": MODEL.fit_bayes(mirrored, num_chains=2, num_samples=50),
         "spanning": bh.HMM(2, bh.StudentT()).fit_map(half),
+        "terms": with_terms(),
     }
     for name, fit in fits.items():
         path = SAVED / f"{container.VERSION}_{name}.nc"

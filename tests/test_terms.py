@@ -173,6 +173,13 @@ def test_with_known_states_a_fit_is_a_glm(counts):
     assert_allclose(band, upper[:, 1], rtol=0.005)
 
 
+def test_symbols_with_terms_are_drawn_at_their_average_probabilities():
+    model = bh.HMM(1, {"sex": bh.Categorical(probs=bh.Linear("z"))})
+    fit = model.fit_ml(FRAME)
+    heights = [bar.get_height() for bar in np.ravel(fit.plot_emissions())[0].patches]
+    assert_allclose(heights[2:], heights[:2], atol=0.01)
+
+
 def test_a_plot_has_a_band_and_says_where_it_holds_the_others(counts):
     ax = np.ravel(counts.plot_effect("count_rate", "hour"))[0]
     assert (

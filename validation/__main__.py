@@ -13,7 +13,7 @@ def main() -> None:
     calibrate = commands.add_parser("calibrate", help="simulation-based calibration")
     calibrate.add_argument("cases", nargs="*", help=f"some of {', '.join(CASES)}; by default all")
     study = commands.add_parser("defaults", help="how often the default settings work")
-    study.add_argument("--seed", type=int, default=2029, help="another draws other problems")
+    study.add_argument("--seed", type=int, default=2030, help="another draws other problems")
     arguments = parser.parse_args()
     if arguments.command == "defaults":
         from validation import defaults

@@ -114,7 +114,8 @@ class Case:
             if part == "vonmises" and name == "loc":
                 both = (both + np.pi) % (2 * np.pi)
             if name == "initial_coef":
-                both = abs(both)  # Its sign follows the labels.
+                # One state's slope is 0, and the sign of the other's follows the labels.
+                both = abs(both).max(1, keepdims=True)
             columns |= self._extremes(f"{part} {name}".strip(), both, drawn.dims[1:])
         emission = sum(
             c.log_density(values[c.name], observed[c.name], steps) for c in self.channels

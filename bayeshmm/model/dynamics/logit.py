@@ -137,8 +137,9 @@ class LogitTransitions(DynamicsSpec):
         slopes = bind_slopes(target, linear, "coef", intercepts)
         parameters: list = [coef := MoveCoefficients(**vars(slopes), counts=counts)]
         if self.pooled_by is not None:
-            is_fitted = isinstance(coef.transform, Standardised)
-            centre = coef.transform.basis.centre if is_fitted else np.zeros(coef.shape[-1])
+            centre = np.zeros(coef.shape[-1])
+            if isinstance(coef.transform, Standardised):
+                centre = coef.transform.basis.centre
             pooled = replace(target, name=INTERCEPT, baseline=coef, link=Intercepts(centre, odds))
             parameters += bind_group_values(pooled, Pooled(self.pooled_by))
         parameters += bind_terms(target, [term for term in self._terms if term not in linear])

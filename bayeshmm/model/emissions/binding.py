@@ -79,14 +79,25 @@ def bind_channel(
             plain = {name: Slot(s.name, s.axes, s.constraint) for name, s in slots.items()}
             usual = {p.name: p.transform for p in _independent(resolved, plain, observed)}
 
-    about = channel.for_terms(table) if terms and table is not None else (None, None)
+    rows, needed = channel.for_terms(table) if terms and table is not None else (None, None)
     for (name, slot), baseline in zip(slots.items(), list(parameters), strict=True):
         if name in terms:
             axes = (("state", states), *slot.axes) if slot.shared else slot.axes
             link = _link_for(slot, baseline, usual.get(slot.name))
-            scales = _scales(link, usual.get(slot.name))
+            scale, slope_scale = _scales(link, usual.get(slot.name))
             is_centred = _is_centred(family.arguments[name], asked.get(name))
-            target = Target(slot.name, baseline, axes, link, *scales, *about, values, is_centred)
+            target = Target(
+                slot.name,
+                baseline,
+                axes,
+                link,
+                scale,
+                slope_scale,
+                rows,
+                needed,
+                values,
+                is_centred,
+            )
             parameters += bind_terms(replace(target, constraint=slot.constraint), terms[name])
     return replace(channel, parameters=tuple(parameters), conjugate=conjugate)
 

@@ -72,7 +72,7 @@ class ZeroInflated(Family):
         return self.family.covariates()
 
     def axes(self, name: str, columns: Columns) -> Axes:
-        return (super() if name == "gate" else self.family).axes(name, columns)
+        return super().axes(name, columns) if name == "gate" else self.family.axes(name, columns)
 
     def num_columns(self, values: Values) -> int:
         return self.family.num_columns(_rest(values))

@@ -1,6 +1,7 @@
 """Which priors of a model are defaults, and the model with those scaled to a pilot fit."""
 
 from dataclasses import replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -80,7 +81,8 @@ def _with_separate_priors(
     for name, own in _defaults(family, channel).items():
         if name in channel.family.sizes:
             values = params[own.name].reshape(-1, *own.shape["state" in own.dims :])
-            start = getattr(own, "inside", own.start).reshape(values.shape)[0]
+            inside: Any = getattr(own, "inside", own.start)
+            start = inside.reshape(values.shape)[0]
             counted = steps.min(1) if "state" in own.dims else steps.sum(0).min(keepdims=True)
             if channel.family.parameters[name].event_dim == 2:
                 priors[own.name] = _covariance_prior(start, values, counted)

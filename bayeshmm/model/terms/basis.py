@@ -70,7 +70,9 @@ class Basis:
         triangle = np.linalg.qr(basis.terms(rows) / np.sqrt(len(rows)), mode="r")
         if (j := first_true(abs(np.diag(triangle)) < _COLLINEAR)) is not None:
             weights = np.linalg.solve(triangle[:j, :j], triangle[:j, j])
-            raise _collinear(names[j], [names[i] for i in np.flatnonzero(abs(weights) > 1e-5)])
+            raise _collinear(
+                names[j], [n for n, w in zip(names[:j], weights, strict=True) if abs(w) > 1e-5]
+            )
         return basis
 
     def with_intercept(self) -> "Basis":

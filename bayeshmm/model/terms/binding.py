@@ -42,8 +42,7 @@ def bind_terms(target: Target, terms: Sequence[Term]) -> list[Parameter]:
             parameters += [slopes, centre] if target.is_centred else [slopes]
     for term in (term for term in terms if term.random):
         has_values = any(isinstance(p, GroupValues) for p in parameters)
-        is_value = isinstance(term, Pooled) and term.is_plain and target.odds is None
-        if is_value and not has_values:
+        if isinstance(term, Pooled) and term.is_plain and target.odds is None and not has_values:
             parameters += bind_group_values(target, term)
         else:
             parameters += _bind_random(target, term)
@@ -123,9 +122,8 @@ def bind_group_values(target: Target, term: Pooled) -> list[Parameter]:
     owners = target.owners(term)
     spread = _bind_spread(target, term, f"{target.name}_spread", owners, 1.0)
     about = _groups(target, term.by, name, owners, target.constraint)
-    values = GroupValues(
-        **about, **_common(target, spread, about["start"], Design(), None) | {"odds": None}
-    )
+    about |= _common(target, spread, about["start"], Design(), None) | {"odds": None}
+    values = GroupValues(**about)
     if target.table is not None:
         values = replace(values, start=values.start + link.unshifted(target.baseline.start))
     return [spread, values]

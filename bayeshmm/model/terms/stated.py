@@ -38,7 +38,8 @@ class Stated:
                 "For a column, write Linear(column)."
             )
         pairs = itertools.product(terms_of(self), terms_of(other))
-        return reduce(Stated.__add__, (Interaction.of(*pair) for pair in pairs))
+        products: list[Stated] = [Interaction.of(*pair) for pair in pairs]
+        return reduce(Stated.__add__, products)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -90,7 +91,8 @@ class Term(Stated):
         def shown(value: Any) -> str:
             return str(Stored.of(value)) if isinstance(value, Distribution) else repr(value)
 
-        values = {f: getattr(self, f.name) for f in sorted(fields(self), key=lambda f: f.kw_only)}
+        in_order = sorted(fields(self), key=lambda f: bool(f.kw_only))
+        values = {f: getattr(self, f.name) for f in in_order}
         first, *others = values
         parts = [show_all(values[first]) if first.name == "columns" else show(values[first])]
         parts += [f"{f.name}={shown(values[f])}" for f in others if values[f] != f.default]

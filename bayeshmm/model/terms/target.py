@@ -84,7 +84,8 @@ class Target:
     def _chosen(self, term: Term, acts: np.ndarray) -> np.ndarray:
         states, chosen = self.axes[0][1], np.zeros_like(acts)
         is_moves = self.axes[0][0] == "from_state"
-        for item in term.only or (None,):
+        items: Any = term.only or (None,)
+        for item in items:
             is_pair = is_moves and isinstance(item, tuple | list) and len(item) == 2
             if item in states:
                 chosen[states.index(item)] = acts[states.index(item)]

@@ -48,7 +48,8 @@ def densities(
     columns, last = dict(probe.columns), slice(length - 1, None, length)
     for name in found:
         if symbols_of(channel.family):
-            columns[name] = channel.family.write(x) if name == column else np.full(len(x), np.nan)
+            codes = np.tile(x, count)
+            columns[name] = channel.family.write(codes) if name == column else codes * np.nan
             continue
         columns[name] = np.array(probe.numbers(name))
         columns[name][last] = np.tile(x, count) if name == column else np.nan
