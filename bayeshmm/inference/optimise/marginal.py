@@ -237,9 +237,7 @@ class Marginal:
             minimize(descend, np.zeros(self._blocks.size), (), "L-BFGS-B", True, options=options).x
         )
 
-    def _whitened(
-        self, theta: np.ndarray, z: np.ndarray, root: np.ndarray
-    ) -> tuple[np.ndarray, ...]:
+    def _whitened(self, theta: np.ndarray, z: np.ndarray, root: np.ndarray) -> tuple:
         """A fresh root, from steps along the columns of this one.
 
         With it come the sum over those of the mean gradient at their two ends, and `variances`.

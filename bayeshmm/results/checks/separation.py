@@ -28,11 +28,11 @@ def largest_errors(fit: Fitted) -> np.ndarray:
                 terms = np.insert(terms, 0, 1, axis=1)[:, -p.shape[-1] :]
                 limits[p.name][:] = _limits(terms @ basis.inverse, basis)
     for i, channel in enumerate(joint.channels):
-        for p in channel.parameters:
-            if isinstance(p.transform, Coefficients) and channel.family.support.is_discrete:
+        for own in channel.parameters:
+            if isinstance(own.transform, Coefficients) and channel.family.support.is_discrete:
                 observed = fit.prepare(None).batch.observed[i]
                 terms = observed.get("inner", observed)["terms"][observed["seen"]]
-                limits[p.name][:] = _limits(terms, p.transform.basis)
+                limits[own.name][:] = _limits(terms, own.transform.basis)
     return joint.pack(limits)
 
 
