@@ -17,6 +17,7 @@ from bayeshmm.model.conjugate.normal_inverse_gamma import NormalInverseGamma
 from bayeshmm.model.conjugate.normal_inverse_wishart import NormalInverseWishart
 from bayeshmm.model.dynamics.logit import LogitTransitions
 from bayeshmm.model.dynamics.markov import Transitions
+from bayeshmm.model.dynamics.rates import Rates
 from bayeshmm.model.emissions.categorical import Bernoulli, Categorical
 from bayeshmm.model.emissions.circular import VonMises
 from bayeshmm.model.emissions.counts import Binomial, Multinomial, NegativeBinomial
@@ -81,6 +82,7 @@ __all__ = [
     "Poisson",
     "Pooled",
     "Posterior",
+    "Rates",
     "Regression",
     "Shared",
     "Smooth",

@@ -11,6 +11,7 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_index_equal
 
+from bayeshmm import HMM, Gaussian
 from bayeshmm.data import Data, Table, as_table
 
 nan = np.nan
@@ -55,7 +56,7 @@ def test_skipped_times_become_missing_steps(grid, freq):
     assert list(data.times()) == list(grid[:6])
     assert list(data.future(2)[0]) == list(grid[6:])
     with pytest.raises(ValueError, match=r'unevenly spaced.*freq="rows"'):
-        Data([5, 0, 1, 4], time=grid[[5, 0, 1, 4]])
+        HMM(2, Gaussian()).fit_ml(Data([5, 0, 1, 4], time=grid[[5, 0, 1, 4]]))
     assert_array_equal(table([5, 0, 1], time=grid[[5, 0, 1]], freq="rows").numbers(0), [0, 1, 5])
 
 

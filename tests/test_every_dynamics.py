@@ -25,7 +25,6 @@ from bayeshmm.kernels.state_space import StateSpace
 from bayeshmm.model.conjugate.dirichlet import Dirichlet
 from bayeshmm.model.dynamics.base import Dynamics, DynamicsSpec
 from bayeshmm.model.dynamics.markov import move_axes
-from bayeshmm.model.needs import Needs
 from bayeshmm.model.parameters.parameter import Parameter, checked
 from bayeshmm.model.parameters.transforms import Simplex
 from bayeshmm.support.precision import double
@@ -438,15 +437,6 @@ def test_what_the_toys_transitions_imply():
         fit.transition_rates()
 
 
-def test_what_a_query_cannot_supply_is_refused():
-    @dataclass(frozen=True)
-    class Timed(Restless):
-        needs = Needs(elapsed_time=True)
-
-    fit = hmm(transitions=Timed()).with_params(**KINDS["restless"].values)
-    past = data("restless")
-    for query in (fit.stream, lambda: fit.forecast(1, given=past), lambda: fit.simulate(3)):
-        with pytest.raises(ValueError, match="time between rows"):
-            query()
+def test_a_kind_refuses_a_stationary_start_by_default():
     with pytest.raises(ValueError, match="Restless cannot start in its stationary"):
         hmm(transitions=Restless(), initial="stationary")

@@ -382,7 +382,7 @@ def test_files_of_every_format_still_open(path):
 
 def test_long_names_are_short_in_old_files_too():
     fit = bh.load(SAVED / "2_columns.nc")
-    assert fit.draws["n0_to_n8_loc"].shape == (1, 1, 2, 9) and "n0_to_n8_scale" in fit.priors
+    assert fit.draws["n0_to_n8_loc"].shape == (1, 1, 2, 9) and "n0_to_n8_scale" in fit.priors[2]
 
 
 def test_an_old_ml_fit_may_lie_outside_the_bounds_of_its_prior():
@@ -403,10 +403,12 @@ if __name__ == "__main__":
         np.repeat([-5.0, 0], [40, 20]), np.repeat([0.01, 1], [40, 20])
     )
     mirrored = np.concatenate([half, -half[::-1]])
+    uneven = bh.Data(Y.to_numpy(), time=np.arange(120) ** 1.2)
     fits = {
         "modes": MODEL.fit_bayes(mirrored, num_chains=2, num_samples=50),
         "spanning": bh.HMM(2, bh.StudentT()).fit_map(half),
         "terms": with_terms(),
+        "rates": bh.HMM(2, bh.Gaussian(), transitions=bh.Rates()).fit_map(uneven),
     }
     for name, fit in fits.items():
         path = SAVED / f"{container.VERSION}_{name}.nc"

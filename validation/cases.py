@@ -1,10 +1,10 @@
 """The cases. Every family meets NUTS, and every conjugate one meets Gibbs too."""
 
 from validation import channels as c
-from validation.chain import Chain
+from validation.chain import Chain, Continuous
 from validation.experiment import Case
 from validation.terms import Curved, Exposed, Lagged
-from validation.vectors import Counts, Linear
+from validation.vectors import Counts, Heavy, Linear
 
 _VECTOR = Linear("vector", 2)
 _REGRESSION = Linear("regression", 1, on_x=True, lagged=True)
@@ -70,6 +70,7 @@ CASES = {
             Chain(starts_on_x=True),
             lengths=(8,) * 16,
         ),
+        Case("nuts-rates", "nuts", (Heavy(),), Continuous(), lengths=(8,) * 16),
         Case("nuts-long", "nuts", (c.STUDENT,), Chain(on_x=True), lengths=_LONG),
     )
 }

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 import numpyro.distributions as dist
-from scipy import special
+from scipy import linalg, special
 
 import bayeshmm as bh
 from validation.laws import Values, choose
 
 STAY, MOVE, START = 4.0, 1.5, 2.0  # Dirichlet concentrations
 SLOPE_SCALE = 0.7
+RATE_SHAPE, RATE_RATE = 2.0, 5.0
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,8 @@ class Chain:
     on_x: bool = False
     pooled: bool = False
     starts_on_x: bool = False
+
+    is_timed = False
 
     @property
     def moves(self) -> np.ndarray:
@@ -129,3 +132,29 @@ class Chain:
             effect = values["initial_coef"][..., 0] * x[:, None, None]
             return special.softmax(np.log(values["initial"]) + effect, -1), matrix
         return np.broadcast_to(values["initial"], matrix.shape[:-1]), matrix
+
+
+class Continuous(Chain):
+    """Rates that are log-linear in the x of the earlier row, seen at uneven times."""
+
+    is_timed = True
+
+    def arguments(self) -> dict[str, Any]:
+        rates = bh.Rates(["x"], prior=dist.Gamma(RATE_SHAPE, RATE_RATE))
+        return super().arguments() | {"transitions": rates}
+
+    def truth(self, rng: np.random.Generator, steps: Values) -> Values:
+        x, shape = steps["x"][~np.roll(steps["first"], -1)], self.moves.shape
+        return {
+            "initial": rng.dirichlet([START] * self.states),
+            "transition_rate": self.moves * rng.gamma(RATE_SHAPE, 1 / RATE_RATE, shape),
+            "transition_rate_coef": (self.moves * rng.normal(0, 1 / x.std(), shape))[..., None],
+        }
+
+    def _laws(self, values: Values, steps: Values) -> tuple[np.ndarray, np.ndarray]:
+        x = np.roll(steps["x"], 1) - steps["x"][~np.roll(steps["first"], -1)].mean()
+        effect = values["transition_rate_coef"][..., 0] * x[:, None, None, None]
+        gaps = np.diff(steps["time"], prepend=0)[:, None, None, None]
+        moves = values["transition_rate"] * np.exp(effect) * gaps
+        matrix = linalg.expm(moves - np.eye(self.states) * moves.sum(-1, keepdims=True))
+        return np.broadcast_to(values["initial"], matrix.shape[:-1]), matrix.clip(0)

@@ -73,6 +73,7 @@ class Case:
             "first": np.diff(sequence, prepend=-1) > 0,
             "x": rng.normal(0.5, 1.3, len(sequence)),
             "known": rng.random(len(sequence)) < self.revealed,
+            "time": np.cumsum(0.1 + 2 * (np.arange(len(sequence)) * np.pi % 1)),
             "num_states": np.array(self.chain.states),
         }
         truth = {"": self.chain.truth(rng, steps)}
@@ -89,10 +90,11 @@ class Case:
             frame[list(channel.columns)] = observed[channel.name]
         known = np.where(steps["known"], steps["state"], np.nan) if self.revealed else None
         families = {c.columns if c.width > 1 else c.name: c.family for c in self.channels}
+        time = steps["time"] if self.chain.is_timed else None
         model = bh.HMM(self.chain.states, families, **self.chain.arguments())
         with warnings.catch_warnings(action="ignore", category=bh.FitWarning):
             return model.fit_bayes(
-                bh.Data(frame, sequence="sequence", known_states=known),
+                bh.Data(frame, sequence="sequence", time=time, known_states=known),
                 sampler=self.sampler,
                 num_chains=1,
                 num_samples=RANKED * APART[self.sampler],

@@ -7,7 +7,7 @@ from scipy import stats
 
 import bayeshmm as bh
 from validation.channels import MISSING, Channel
-from validation.laws import Values, dirichlet
+from validation.laws import Values, dirichlet, gamma, normal
 
 
 class Counts(Channel):
@@ -27,6 +27,32 @@ class Counts(Channel):
     def log_density(self, values: Values, y: np.ndarray, steps: Values) -> np.ndarray:
         y = np.nan_to_num(y)[:, None, None]
         return stats.multinomial.logpmf(y, y.sum(-1), values["probs"])
+
+
+class Heavy(Channel):
+    """Student's t vectors with a fixed scale matrix. A row's missing entries are marginalised."""
+
+    name, width, matrix = "heavy", 2, np.array([[1, 0.5], [0.5, 2]])
+    df, loc = gamma(5, 1), normal(0, 1.5)
+    family = bh.MultivariateStudentT(df.stated, loc.stated, matrix)
+
+    def truth(self, rng: np.random.Generator, states: int, groups: int) -> Values:
+        return {"df": self.df.draw(rng, states), "loc": self.loc.draw(rng, states, self.width)}
+
+    def simulate(self, rng: np.random.Generator, truth: Values, steps: Values) -> np.ndarray:
+        df, loc = (truth[name][steps["state"]] for name in ("df", "loc"))
+        noise = rng.multivariate_normal([0, 0], self.matrix, len(df))
+        y = loc + noise * np.sqrt(df / rng.chisquare(df))[:, None]
+        y[rng.random(len(y)) < MISSING, 1] = np.nan
+        return y
+
+    def log_density(self, values: Values, y: np.ndarray, steps: Values) -> np.ndarray:
+        """Of the first entry, and of the second given that."""
+        (first, second), df = np.moveaxis(y[:, None, None] - values["loc"], -1, 0), values["df"]
+        (_, slope), (_, variance) = self.matrix
+        scale = np.sqrt((variance - slope**2) * (df + first**2) / (df + 1))
+        given = stats.t.logpdf(second, df + 1, slope * first, scale)
+        return stats.t.logpdf(first, df) + np.nan_to_num(given)
 
 
 @dataclass

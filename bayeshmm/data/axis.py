@@ -21,6 +21,23 @@ def times(table: Table) -> pd.Index:
     return pd.Index(grid.positions(table.lengths)) if labels is None or table.past.any() else labels
 
 
+def gaps(table: Table) -> np.ndarray:
+    if table.step_times is None:
+        raise ValueError(
+            "A model in continuous time needs the time of each row. Pass the data as "
+            "Data(..., time=...), with the name of a column or an array."
+        )
+    before = np.arange(table.num_steps) - ~table.is_first
+    return clock.elapsed(table.step_times[before], table.step_times)
+
+
+def later(table: Table, ahead: np.ndarray) -> list[pd.Index]:
+    assert table.step_times is not None
+    last = clock.as_instants(table.step_times)[table.starts + table.lengths - 1]
+    gaps = pd.Index(ahead) if last.dtype.kind in "iuf" else pd.to_timedelta(ahead, "D")
+    return [(time + gaps).rename(last.name) for time in last]
+
+
 def future(table: Table, steps: int) -> list[pd.Index]:
     if not isinstance(steps, Integral) or isinstance(steps, bool) or steps < 1:
         raise ValueError(f"steps must be a whole number of at least 1, got {steps!r}.")

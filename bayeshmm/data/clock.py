@@ -1,8 +1,8 @@
 """Arithmetic on times: their spacing, and counting and taking steps.
 
 A spacing is a number (for numbers and periods), a pandas offset (for dates and durations),
-`"rows"`, `LOOSE`, or None where the data have too few rows to show one. Offsets of a day or more
-follow the wall clock, so that a day is one step even when daylight saving makes it 23 hours.
+`"rows"`, `LOOSE`, `UNEVEN`, or None where the data have too few rows to show one. Offsets of a day
+or more follow the wall clock, so a day is one step even when daylight saving makes it 23 hours.
 """
 
 from collections.abc import Iterator
@@ -20,6 +20,8 @@ from . import column
 TOLERANCE = 0.01
 # One step a row, because the dates are trading days or nearly even, and not because the user said.
 LOOSE = "loose"
+# One step a row, because the times lie on no grid. Only a model in continuous time takes these.
+UNEVEN = "uneven"
 
 
 def read_freq(freq: Any, times: pd.Index) -> Any:
@@ -123,6 +125,21 @@ def plain_spacing(times: pd.Index, index: Any) -> Any:
 
 def is_loose(freq: Any) -> bool:
     return isinstance(freq, str) and freq == LOOSE
+
+
+def is_uneven(freq: Any) -> bool:
+    return isinstance(freq, str) and freq == UNEVEN
+
+
+def elapsed(earlier: pd.Index, later: pd.Index) -> np.ndarray:
+    """The time between each pair: in the unit of numbers, and otherwise in days."""
+    gaps = as_instants(later) - as_instants(earlier)
+    return np.asarray(gaps if gaps.dtype.kind in "iuf" else gaps / pd.Timedelta(days=1), float)
+
+
+def as_instants(times: pd.Index) -> pd.Index:
+    """Periods as their starts, and other times as they are."""
+    return times.to_timestamp() if isinstance(times, pd.PeriodIndex) else times
 
 
 def _candidates(earlier: pd.Index, later: pd.Index) -> Iterator[Any]:

@@ -43,15 +43,19 @@ def place(times: pd.Index, lengths: np.ndarray, freq: Any, where: Where) -> Grid
     """Lay out sequences of `lengths` rows, each in order of time, from its own first time.
 
     With `clock.LOOSE` for `freq`, the dates must show their spacing, which may be a loose one.
+    With None, times that show none are `clock.UNEVEN`.
     """
     rows = followers(lengths)
     earlier, later = times[rows - 1], times[rows]
     _refuse_repeats(later == earlier, rows, times, where)
     if freq is None or clock.is_loose(freq):
-        freq = _spacing(earlier, later, freq is not None) if len(rows) else None
+        is_loose = freq is not None
+        freq = _spacing(earlier, later, is_loose) if len(rows) else None
         if freq is None and len(rows):
             stamps.refuse_dates_as_numbers(times)
-            raise ValueError(_uneven(earlier, later, rows, where))
+            if is_loose:
+                refuse_uneven(times, lengths, where)
+            freq = clock.UNEVEN
     elif len(rows) and not isinstance(freq, str):
         gaps = clock.count(earlier, later, freq)
         if np.isnan(gaps).any():
@@ -105,16 +109,20 @@ def _refuse_repeats(repeated: np.ndarray, rows: np.ndarray, times: pd.Index, whe
         )
 
 
-def _uneven(earlier: pd.Index, later: pd.Index, rows: np.ndarray, where: Where) -> str:
+def refuse_uneven(times: pd.Index, lengths: np.ndarray, where: Where) -> None:
+    """Raise the ValueError for uneven times, where a model needs a grid."""
+    rows = followers(lengths)
+    earlier, later = times[rows - 1], times[rows]
     dated = earlier.dtype.kind in "mM"
     gaps = later - earlier if earlier.dtype.kind in "mMif" else later.asi8 - earlier.asi8
     short, long = gaps.argmin(), gaps.argmax()
     example = '"h", "D", "B" for business days or "MS" for months' if dated else show(gaps[short])
-    return (
+    raise ValueError(
         f"{where(rows[long])}: the times are unevenly spaced: {show(earlier[long])} to "
         f"{show(later[long])} here, but {show(earlier[short])} to {show(later[short])} elsewhere. "
         f"Pass the length of a step as Data(..., freq=...), such as {example}, so that skipped "
-        'times become missing steps, or freq="rows" for one step a row.'
+        'times become missing steps, or freq="rows" for one step a row. For rows at any times, '
+        "give the model transitions=Rates()."
     )
 
 

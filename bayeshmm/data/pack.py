@@ -28,7 +28,8 @@ class Data:
             consecutive steps in the order given.
         freq: The length of one step: a number, or a pandas frequency such as `"h"`, `"B"` or
             `"MS"`. Skipped times become missing steps. `"rows"` makes each row one step. Evenly
-            spaced times need none, nor do trading days where `time` is left out.
+            spaced times need none, nor do trading days where `time` is left out, nor does a model
+            with `Rates`.
         known_states: The state of each row, or a set or list of those that it may be. It is
             missing where nothing is known.
         weights: How many times each row's sequence counts.

@@ -275,6 +275,14 @@ class Table:
         """For each sequence, the index of its next steps: times if regular, else positions."""
         return axis.future(self, steps)
 
+    def later(self, ahead: np.ndarray) -> list[pd.Index]:
+        """For each sequence, the times this far after its last, in the unit of `gaps`."""
+        return axis.later(self, ahead)
+
+    def gaps(self) -> np.ndarray:
+        """The time since the step before, in days for dates, and 0 at a first step."""
+        return axis.gaps(self)
+
     def times(self) -> pd.Index:
         """For each step its time, or else its date or number in the index, or else its position."""
         return axis.times(self)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from bayeshmm.data import Table
+from bayeshmm.data.column import show_all
 from bayeshmm.inference.optimise.problem import Problem, decode
 from bayeshmm.inference.search.search import Search
 from bayeshmm.model.batch import Batch
@@ -19,6 +20,13 @@ def require_moves(joint: Joint, batch: Batch, table: Table) -> None:
     """Raise ValueError if transitions are to be estimated, and no sequence could show one."""
     if joint.dynamics.is_independent or not any(p.size for p in joint.dynamics.parameters):
         return
+    if batch.entered is not None and not batch.entered.any():
+        exact = show_all([joint.states[k] for k in joint.dynamics.exact])
+        raise ValueError(
+            f"No row records an entry into {exact}, and exact= lets no other row enter. Mark those "
+            "rows with Data(..., known_states=...), or give the state a symbol of its own with "
+            "Categorical(allowed=...)."
+        )
     informative = joint.recorded_steps(batch)[: table.num_steps]
     if np.add.reduceat(informative, table.starts, dtype=int).max() > 1:
         return

@@ -27,6 +27,7 @@ class Process:
     Attributes:
         real: Whether a step is not padding. `first`, `refilled` and `times` are as in `Trellis`.
         is_independent: Whether every row of the transition matrix is `initial`.
+        timed: If the data record the very time of some moves, the transition with their densities.
     """
 
     initial: Array
@@ -37,15 +38,18 @@ class Process:
     refilled: bool
     is_independent: bool
     times: Array = None
+    timed: Array = None
 
     def given(self, log_emission: Array) -> "Hidden":
         """The states given observations with the log densities (T, K)."""
         about = self.space.spread(log_emission), self.first, self.real, self.refilled, self.times
-        return Hidden(self, Trellis.build(self.initial, self.transition, *about))
+        moves = self.transition if self.timed is None else self.timed
+        return Hidden(self, Trellis.build(self.initial, moves, *about))
 
     def sample(self, key: Array) -> Array:
         """A path (T,)."""
-        return self.given(jnp.zeros((len(self.first), self.space.num_states))).sample(key)[0]
+        nothing = jnp.zeros((len(self.first), self.space.num_states))
+        return replace(self, timed=None).given(nothing).sample(key)[0]
 
     def can_leave(self) -> Array:
         """Whether each state (K,) has a move to another."""
@@ -77,7 +81,8 @@ class Hidden:
     def predict(self) -> tuple[Filtered, Array]:
         """`filter`, and P(state at t | earlier y), (T, K)."""
         log_increments, filtered = exact.filter_states(self.trellis)
-        predicted = exact.predict_states(self.process.initial, self.trellis, filtered)
+        untimed = replace(self.trellis, transition=self.process.transition)
+        predicted = exact.predict_states(self.process.initial, untimed, filtered)
         return Filtered(log_increments, self._space.summed(filtered)), self._space.summed(predicted)
 
     def smooth(self) -> Smoothed:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any
 
 import jax
@@ -46,6 +46,7 @@ class Batch:
         refilled: The promise of that name in `Trellis`.
         initial: What the initial distribution read, if it has terms.
         among: If some state is only known to lie in a set, which states each step may have, (T, K).
+        entered: If the model has exact states, whether each step is the moment of entering one.
         weight: If sequences have weights, that of each step's.
     """
 
@@ -58,6 +59,7 @@ class Batch:
     refilled: bool = static(default=False)
     initial: Any = None
     among: Array = None
+    entered: Array = None
     weight: Array = None
 
     @classmethod
@@ -115,6 +117,14 @@ class Batch:
         first = self.first[steps] | (np.diff(steps, prepend=-2) != 1)
         return replace(self.rows(lambda x: x[steps]), first=first).padded()
 
+    def unrecorded(self, steps: np.ndarray) -> "Batch":
+        """The batch where these steps lie ahead, so that no exact state is ruled out at them."""
+        if self.entered is None:
+            return self
+        among = self.among.copy()
+        among[steps] = True
+        return replace(self, among=among)
+
     def thinned(self, kept: np.ndarray) -> "Batch":
         """The same steps, with nothing seen at those that are not `kept`."""
 
@@ -125,7 +135,7 @@ class Batch:
 
     def rows(self, change: Callable[[Array], Array]) -> "Batch":
         """The batch with `change` applied to each array that has a row for each step."""
-        names = ("dynamics", "observed", "first", "real", "known", "initial", "among", "weight")
+        names = (field.name for field in fields(self) if field.name not in ("penalty", "refilled"))
         by_step = {name: getattr(self, name) for name in names}
         return replace(self, **map_rows(change, by_step))
 

@@ -20,6 +20,7 @@ from bayeshmm.model.dynamics.initial import Initial
 from bayeshmm.model.emissions.channel import Channel
 from bayeshmm.model.emissions.family import Observed
 from bayeshmm.model.parameters.parameter import Parameter
+from bayeshmm.model.records import Records
 from bayeshmm.model.terms.groups import Membership
 from bayeshmm.model.terms.pooling import GroupEffects
 from bayeshmm.model.terms.random import RandomEffects
@@ -88,10 +89,18 @@ class Joint:
         dynamics, initial, *observed = (component.read(table) for component in self.components)
         varying = dynamics is not None and not self.dynamics.is_independent
         require_steps(table.num_steps, self.dynamics.space.size, varying)
-        known, among = table.known_codes(self.states), table.known_sets(self.states)
-        others = {"initial": initial, "among": among, "weight": table.step_weights}
+        known, among, entered = self.records(table, observed)
+        others = {"initial": initial, "among": among, "entered": entered}
+        others["weight"] = table.step_weights
         batch = Batch.of(dynamics, tuple(observed), table.is_first, known, **others)
         return batch.padded() if padded else batch
+
+    def records(self, table: Table, observed: list[Observed]) -> Records:
+        """What the rows say of their states, given what each channel read."""
+        exact = self.dynamics.exact
+        channels = zip(self.channels, observed, strict=True) if exact else ()
+        shown = [channel.possible_states(x, self.num_states) for channel, x in channels]
+        return Records.of(table, self.states, exact, [x for x in shown if x is not None])
 
     def with_data(self, batch: Batch) -> list[tuple[Channel, Observed]]:
         """Each channel, with what it read."""
@@ -224,10 +233,12 @@ class Joint:
         reported = self.initial.by_step(params, batch.initial)
         initial = dynamics.initial(params | reported, batch.dynamics, self.initial.is_stationary)
         transition = dynamics.transition(params, batch.dynamics)
-        steps = batch.first, batch.real, batch.refilled
-        return Process(
-            initial, transition, dynamics.space, *steps, dynamics.is_independent, batch.weight
-        )
+        steps = batch.first, batch.real, batch.refilled, dynamics.is_independent, batch.weight
+        process = Process(initial, transition, dynamics.space, *steps)
+        if batch.entered is None:
+            return process
+        entering = dynamics.entering(params, batch.dynamics)
+        return replace(process, timed=jnp.where(batch.entered[:, None, None], entering, transition))
 
     def log_emission(self, params: Values, batch: Batch) -> Array:
         """log p(y_t | state k), (T, K), with other states than a known one ruled out."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Needs:
-    """Every component declares these. Queries that make up rows supply them, or refuse.
+    """Every component declares these. Queries that make up rows supply them.
 
     Attributes:
         covariates: Columns with a value at each step.
@@ -33,11 +33,3 @@ class Needs:
             self.elapsed_time or other.elapsed_time,
             tuple(dict.fromkeys((*self.at_start, *other.at_start))),
         )
-
-    def require_no_times(self, query: str) -> None:
-        """Raise ValueError if the model needs the times of rows, which `query` does not have."""
-        if self.elapsed_time:
-            raise ValueError(
-                f"The model depends on the time between rows, and {query} has no times for its "
-                "rows. Put them in data with missing observations, and use filter or predict."
-            )

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bayeshmm.data import Table, as_untimed
+from bayeshmm.data import Table, as_untimed, clock, grid
 from bayeshmm.data.column import join
 from bayeshmm.data.timing import with_dates
 from bayeshmm.model.emissions.channel import columns_of
@@ -16,17 +16,32 @@ def table_for(model: Specification, data: Any, given: Any = None) -> Table:
     """Any `data` argument as a table, after the earlier data in `given`."""
     past = None if given is None else table_for(model, given)
     table = data if isinstance(data, Table) else in_order(model, as_untimed(data), past)
-    return _with_constants(model, table if past is None else table.after(past))
+    table = _on_its_clock(model, table)
+    return _with_constants(
+        model, table if past is None else _on_its_clock(model, table.after(past))
+    )
 
 
 def in_order(model: Specification, table: Table, past: Table | None = None) -> Table:
     """A table from `as_untimed`, on the grid of any dates that it carries."""
-    return with_dates(table, _named_columns(model), past=past) if needs_order(model) else table
+    freq = "rows" if model.needs.elapsed_time else None
+    return with_dates(table, _named_columns(model), freq, past) if needs_order(model) else table
 
 
 def needs_order(model: Specification) -> bool:
     """False for a mixture with no lags, whose rows may have any dates."""
     return model.transitions.has_memory or model.needs.earlier_rows > 0
+
+
+def _on_its_clock(model: Specification, table: Table) -> Table:
+    """A step for each row in continuous time. Other models need the times to lie on a grid."""
+    if table.step_times is None:
+        return table
+    if model.needs.elapsed_time:
+        return replace(table, freq="rows")
+    if clock.is_uneven(table.freq) and needs_order(model):
+        grid.refuse_uneven(table.step_times, table.lengths, table.where)
+    return table
 
 
 def _with_constants(model: Specification, table: Table) -> Table:

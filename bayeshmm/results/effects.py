@@ -6,16 +6,22 @@ from typing import TYPE_CHECKING, Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
+from scipy.special import ndtri
 
 from bayeshmm.data.column import show_all
 from bayeshmm.inference.compiling import compiled
 from bayeshmm.model.component import Component
+from bayeshmm.model.dynamics.rate_matrix import RATE
 from bayeshmm.model.joint import Joint
+from bayeshmm.model.parameters.parameter import entry_name
 from bayeshmm.model.terms.predictor import Effect
 from bayeshmm.results import blocks
 from bayeshmm.results.at import At
 from bayeshmm.results.base import Fitted
+from bayeshmm.results.checks.separation import largest_errors
 from bayeshmm.results.dynamics.implied import transition_matrix
+from bayeshmm.results.labels import interval_names
 from bayeshmm.support.precision import double
 from bayeshmm.support.pytree import Array
 from bayeshmm.support.seeds import key_of, seed_key_data
@@ -37,7 +43,7 @@ def parameter(fit: Fitted, name: str, at: Any = None) -> "xr.DataArray":
     number, component = _owner(fit.joint, name)
     (own,) = (p for p in component.parameters if p.name == name)
     at, axes = At.of(at, columns_of(fit, name), f"{name} depends"), own.axes
-    if effects_on(fit, name) and "state" not in own.dims:
+    if effects_on(fit, name) and not {"state", "from_state"} & set(own.dims):
         axes = (("state", fit.states), *axes)
     shape = (len(fit.flat), at.count, *(len(labels) for _, labels in axes))
     sizes = {"draws": shape[0], "values of at=": at.count, "entries": int(np.prod(shape[2:]))}
@@ -49,6 +55,31 @@ def parameter(fit: Fitted, name: str, at: Any = None) -> "xr.DataArray":
     values = values if values.ndim == len(shape) else values[:, :, None]
     values = np.broadcast_to(values, shape).reshape(*fit.packed.shape[:2], *shape[1:])
     return at.labelled(values, axes, name)
+
+
+def hazard_ratios(fit: Any, prob: float = 0.9) -> pd.DataFrame:
+    """Under `Rates`, the factor on each rate for one unit of each term, with its interval.
+
+    A posterior gives its median and quantiles. An estimate gives Wald's interval, and its note.
+    """
+    name, (levels, ends) = f"{RATE}_coef", interval_names(prob)
+    if name not in fit.joint.start:
+        raise ValueError("Hazard ratios need covariates on rates: transitions=Rates([...]).")
+    (coef,) = (p for p in fit.joint.parameters if p.name == name)
+    acts, draws = coef.varies() | (coef.start != 0), fit.joint.unpack(fit.flat)[name]
+    entries = [
+        tuple(x[i] for (_, x), i in zip(coef.axes, e, strict=True)) for e in np.argwhere(acts)
+    ]
+    index = pd.MultiIndex.from_tuples(entries, names=["from_state", "to_state", "term"])
+    logs, notes = np.quantile(draws[:, acts], [0.5, *levels], axis=0), {}
+    if hasattr(fit, "with_uncertainty"):
+        own = fit.summary().loc[[entry_name(name, entry) for entry in entries]]
+        errors = own["se"].to_numpy()
+        is_open = errors > fit.joint.unpack(largest_errors(fit))[name][acts]
+        logs[1:] += ndtri(levels)[:, None] * np.where(is_open, np.inf, errors)
+        notes = {"note": np.where(is_open, "not identified", own["note"].to_numpy())}
+    with np.errstate(over="ignore"):
+        return pd.DataFrame(dict(zip(["ratio", *ends], np.exp(logs), strict=True)) | notes, index)
 
 
 def effects_on(fit: Fitted, name: str) -> list[Effect]:

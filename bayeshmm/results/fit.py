@@ -7,10 +7,11 @@ import pandas as pd
 
 from bayeshmm.results.base import Fitted
 from bayeshmm.results.checks import predictive, residuals
-from bayeshmm.results.dynamics import implied
-from bayeshmm.results.effects import parameter
+from bayeshmm.results.dynamics import implied, occupancy
+from bayeshmm.results.effects import hazard_ratios, parameter
 from bayeshmm.results.labels import entry_names
 from bayeshmm.results.plots import effects, emissions, graph, predictions, states, transitions
+from bayeshmm.results.plots.prevalence import plot_prevalence
 from bayeshmm.results.prediction import forecast, simulation
 from bayeshmm.results.printing import Printed, Section
 from bayeshmm.results.states import decoding, paths, stream
@@ -45,10 +46,14 @@ class Fit(Fitted, Printed):
     dwell_time = implied.dwell_time
     first_passage_time = implied.first_passage_time
     transition_rates = implied.transition_rates
+    hazard_ratios = hazard_ratios
+    time_in_state = occupancy.time_in_state
+    prevalence = occupancy.prevalence
 
     plot_transitions = transitions.plot_transitions
     plot_stationary = transitions.plot_stationary
     plot_effect = effects.plot_effect
+    plot_prevalence = plot_prevalence
     plot_graph = graph.plot_graph
     plot_states = states.plot_states
     plot_emissions = emissions.plot_emissions

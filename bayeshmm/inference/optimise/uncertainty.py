@@ -9,6 +9,7 @@ import numpy as np
 from bayeshmm.inference.optimise import ascent
 from bayeshmm.inference.optimise.marginal import LEAST_SPREAD, Marginal
 from bayeshmm.model.batch import Batch
+from bayeshmm.model.dynamics.rate_matrix import PerTime
 from bayeshmm.model.joint import Joint
 from bayeshmm.model.parameters.transforms import Bounded, Simplex
 from bayeshmm.model.terms.random import Spread
@@ -127,6 +128,8 @@ def _room(joint: Joint, packed: np.ndarray) -> np.ndarray:
         value, room[p.name] = params[p.name], np.full(p.shape, np.inf)
         if isinstance(p.transform, Simplex) or p.name == "initial":
             room[p.name] = np.minimum(value, 1 - value)
+        elif isinstance(p.transform, PerTime):
+            room[p.name] = value / p.transform.unit
         elif isinstance(p, Spread):
             room[p.name] = np.where(value < 30 * LEAST_SPREAD * p.scale, 0, np.inf)
         elif isinstance(p.transform, Bounded):

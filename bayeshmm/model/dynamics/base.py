@@ -28,6 +28,8 @@ class Dynamics(Component):
     is_plain = False
     # Whether every row of that is also the initial distribution, as in a mixture.
     is_independent = False
+    # Whether it runs in continuous time. It then defines `rates`.
+    is_continuous = False
 
     @property
     def space(self) -> StateSpace:
@@ -37,6 +39,11 @@ class Dynamics(Component):
     def possible(self) -> np.ndarray:
         """Whether each move between reported states, (K, K), can ever occur. Not under `jit`."""
         return np.ones((self.num_states, self.num_states), bool)
+
+    @property
+    def exact(self) -> tuple[int, ...]:
+        """The absorbing states whose time of entry the data record. They need `entering`."""
+        return ()
 
     def read(self, table: Table) -> Any:
         return None
@@ -50,6 +57,14 @@ class Dynamics(Component):
     @abstractmethod
     def transition(self, params: Values, inputs: Any) -> Transition:
         """P(inner state at t | inner state at t - 1), for all steps alike or for each."""
+
+    def entering(self, params: Values, inputs: Any) -> Array:
+        """The density (T, K, K) of entering each exact state at the very time of a step."""
+        raise NotImplementedError
+
+    def rates(self, params: Values, inputs: Any) -> Array:
+        """The rates of moves, (K, K, rows), at the rows of the effects or else at one."""
+        raise NotImplementedError
 
     def initial(self, params: Values, inputs: Any, is_stationary: bool) -> Array:
         """P(inner state at a first step), (N,), or (T, N) if it differs between sequences."""

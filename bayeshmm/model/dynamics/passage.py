@@ -76,6 +76,11 @@ def _without(
     return moves, times
 
 
+def generator(rates: np.ndarray) -> np.ndarray:
+    """Rates of moves, with minus each row's sum on the diagonal."""
+    return rates - np.eye(rates.shape[-1]) * rates.sum(-1, keepdims=True)
+
+
 def rates(matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The principal logarithms, and whether each is a rate matrix: real, with no negative rate."""
     off = ~np.eye(matrices.shape[-1], dtype=bool)

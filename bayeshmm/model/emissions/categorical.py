@@ -143,6 +143,11 @@ class Categorical(Family):
             terms = log_probs.T.at[y].get(mode="promise_in_bounds")
         return self.over_seen(terms, observed)
 
+    def possible_states(self, values: Values, observed: Observed) -> np.ndarray | None:
+        if observed["y"].ndim > 1:
+            return None
+        return (np.asarray(values["probs"]) > 0).T[observed["y"]] | ~observed["seen"][:, None]
+
     def moments(self, values: Values) -> tuple[Array, Array]:
         position = jnp.arange(len(self._labels))
         mean = values["probs"] @ position

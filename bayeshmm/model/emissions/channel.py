@@ -89,6 +89,11 @@ class Channel(Component):
     def columns_used(self, table: Table) -> tuple:
         return (*self.find(table), *self.family.covariates(), *super().columns_used(table))
 
+    def possible_states(self, observed: Observed, num_states: int) -> np.ndarray | None:
+        """Which states (T, K) can emit each row whatever the parameters; None if all can."""
+        starts = self.by_state({p.name: p.start for p in self.parameters}, num_states)
+        return self.family.possible_states(starts, observed)
+
     def by_state(self, params: Values, num_states: int) -> Values:
         """The family's parameters, each with states first. With terms, their baselines."""
         values = {}

@@ -246,6 +246,10 @@ class Family:
         """Words for any data that `averaged` cannot take."""
         return None
 
+    def possible_states(self, values: Values, observed: Observed) -> np.ndarray | None:
+        """Which states (T, K) can emit each row, if typical `values` rule some out."""
+        return None
+
     def hides_more(self, observed: Observed) -> bool:
         """Whether `statistics` must infer more than the states, such as a mixture's component."""
         return False

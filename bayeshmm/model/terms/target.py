@@ -52,6 +52,10 @@ class Target:
     def is_initial(self) -> bool:
         return self.odds is not None and len(self.axes) == 1
 
+    @property
+    def is_on_moves(self) -> bool:
+        return self.axes[0][0] == "from_state"
+
     def given(self, name: str) -> Any:
         """The value of a term's parameter, where there are no data to learn it from."""
         if name not in self.values:
@@ -77,22 +81,21 @@ class Target:
                 )
         positions = np.arange(acts.size).reshape(acts.shape)
         if term.shared:
-            alike = None if self.odds is not None else 0
+            alike = None if self.odds is not None or self.is_on_moves else 0
             positions = np.where(acts, positions, acts.size).min(alike, keepdims=True)
         return np.where(acts, positions, -1)
 
     def _chosen(self, term: Term, acts: np.ndarray) -> np.ndarray:
         states, chosen = self.axes[0][1], np.zeros_like(acts)
-        is_moves = self.axes[0][0] == "from_state"
+        is_moves, possible = self.is_on_moves, acts if self.odds is None else self.odds.mask
         items: Any = term.only or (None,)
         for item in items:
             is_pair = is_moves and isinstance(item, tuple | list) and len(item) == 2
             if item in states:
                 chosen[states.index(item)] = acts[states.index(item)]
             elif is_pair and all(state in states for state in item):
-                assert self.odds is not None
                 move = tuple(map(states.index, item))
-                if not self.odds.mask[move]:
+                if not possible[move]:
                     raise ValueError(
                         f"only= names the move {show(tuple(item))}, which is forbidden."
                     )

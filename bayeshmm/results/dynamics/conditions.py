@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayeshmm.inference.compiling import compiled
+from bayeshmm.kernels.exponential import transition_over
 from bayeshmm.kernels.operators import as_matrix
 from bayeshmm.model.dynamics import long_run, passage
 from bayeshmm.model.joint import Joint
@@ -31,7 +32,8 @@ class Matrices:
     """Transition matrices, and the labels for whatever is computed from them.
 
     Attributes:
-        values: (chain, draw, at, N, N), over the inner states.
+        values: (chain, draw, at, N, N), over the inner states. In continuous time they are the
+            rates of moves, which serve as well wherever only moves between states count.
     """
 
     fit: Fitted
@@ -40,7 +42,6 @@ class Matrices:
 
     @classmethod
     def of(cls, fit: Fitted, at: Any) -> "Matrices":
-        fit.model.transitions.needs.require_no_times("a transition matrix")
         at = At.of(at, fit.model.transitions.needs.columns, "the transitions depend")
         dynamics, count = fit.joint.dynamics, at.count
         size = dynamics.space.size
@@ -48,10 +49,10 @@ class Matrices:
         sizes = {"draws": len(fit.flat), "values of at=": count, "moves": size**2}
         require_room("The transition matrices", "Ask for fewer at a time.", MAX_ENTRIES, **sizes)
         inputs = dynamics.read_at(at.table, fit.table)
-        if inputs is None and dynamics.is_plain:
+        if inputs is None and dynamics.is_plain and not dynamics.is_continuous:
             values = dynamics.transition(fit.joint.unpack(fit.flat), None)
         else:
-            values = np.asarray(_matrices(fit.joint, fit.flat, inputs, seed_key_data(0)))
+            values = np.asarray(matrices_at_draws(fit.joint, fit.flat, inputs, seed_key_data(0)))
         values = values if values.ndim == 4 else values[:, None].repeat(count, 1)
         return cls(fit, values.reshape(shape), at)
 
@@ -59,6 +60,10 @@ class Matrices:
     def flat(self) -> np.ndarray:
         """(M, N, N)."""
         return self.values.reshape(-1, *self.values.shape[-2:])
+
+    @property
+    def are_rates(self) -> bool:
+        return self.fit.joint.dynamics.is_continuous
 
     @cached_property
     def stationary(self) -> np.ndarray:
@@ -72,9 +77,10 @@ class Matrices:
     @property
     def periodic(self) -> np.ndarray:
         """The same where the matrices follow one another in a cycle: after the move by each."""
-        around = reduce(np.matmul, np.moveaxis(self.values, 2, 0))[:, :, None]
+        steps = np.moveaxis(over_time(self.values, 1) if self.are_rates else self.values, 2, 0)
+        around = reduce(np.matmul, steps)[:, :, None]
         shares, each = replace(self, values=around).stationary.reshape(*around.shape[:3], -1), []
-        for matrix in np.moveaxis(self.values, 2, 0):
+        for matrix in steps:
             each.append(shares := shares @ matrix)
         return np.concatenate(each, 2).reshape(-1, shares.shape[-1])
 
@@ -92,11 +98,27 @@ class Matrices:
         return self.at.labelled(values, tuple((dim, self.fit.states) for dim in dims), name)
 
 
+def over_time(rates: np.ndarray, time: float) -> np.ndarray:
+    """The transition matrices (..., K, K) over this time."""
+    size = rates.shape[-1]
+    probs = _transition_over(np.moveaxis(time * rates.reshape(-1, size, size), 0, -1))
+    return np.moveaxis(np.asarray(probs), -1, 0).reshape(rates.shape)
+
+
 @compiled
-def _matrices(joint: Joint, packed: Array, inputs: Any, key_data: Array) -> Array:
+def _transition_over(moves: Array) -> Array:
+    return transition_over(moves)
+
+
+@compiled
+def matrices_at_draws(joint: Joint, packed: Array, inputs: Any, key_data: Array) -> Array:
+    """`Matrices.values`, with one axis of draws."""
+
     def at_draw(packed: Array, number: Array) -> Array:
         each = (inputs, *[None] * (len(joint.components) - 1))
         params = joint.with_new_groups(key_of(key_data, number), joint.unpack(packed), each)
+        if joint.dynamics.is_continuous:
+            return jnp.moveaxis(joint.dynamics.rates(params, inputs), -1, 0)
         return as_matrix(joint.dynamics.transition(params, inputs), joint.dynamics.space.size)
 
     return jax.vmap(at_draw)(packed, jnp.arange(len(packed)))

@@ -3,6 +3,7 @@
 Each result is an xarray DataArray on ([chain, draw,] [at,] states). `at` is a dict or data frame of
 covariate values, held fixed, and of groups. Covariates left out are at their training mean; with
 no group the answer is the population's, and the group None is a new one, drawn afresh at each draw.
+Under `Rates`, a step is one unit of time.
 """
 
 from dataclasses import replace
@@ -15,7 +16,7 @@ from bayeshmm.model.dynamics import passage
 from bayeshmm.model.parameters.parameter import checked
 from bayeshmm.results.base import Fitted
 from bayeshmm.results.diagnostics import warn
-from bayeshmm.results.dynamics.conditions import Matrices
+from bayeshmm.results.dynamics.conditions import Matrices, over_time
 from bayeshmm.support.limits import require_count
 from bayeshmm.support.precision import double
 
@@ -31,10 +32,13 @@ _NO_RATES = (
 
 
 @double
-def transition_matrix(fit: Fitted, at: Any = None, *, steps: int = 1) -> "xr.DataArray":
+def transition_matrix(fit: Fitted, at: Any = None, *, steps: float = 1) -> "xr.DataArray":
     """P(state `steps` steps later = to_state | now = from_state)."""
-    steps = require_count("steps", steps, 0)
     matrices = Matrices.of(fit, at)
+    if matrices.are_rates:
+        time = float(checked("steps", steps, (), constraints.nonnegative))
+        return matrices.labelled(over_time(matrices.flat, time), "transition")
+    steps = require_count("steps", steps, 0)
     values = matrices.flat if steps == 1 else passage.power(matrices.flat, steps)
     return matrices.labelled(matrices.reported(values), "transition")
 
@@ -81,6 +85,11 @@ def first_passage_time(fit: Fitted, at: Any = None) -> "xr.DataArray":
     space = fit.joint.dynamics.space
     if space.reported is None:
         times = passage.first_passage(matrices.flat)
+        if matrices.are_rates:
+            # A return is counted from the start of a stay.
+            stay = np.eye(len(fit.states), dtype=bool)
+            with np.errstate(divide="ignore"):
+                times = times / np.where(stay, matrices.flat.sum(-1, keepdims=True), 1)
     else:
         times = passage.first_passage_between(matrices.flat, matrices.stationary, space.members)
     return matrices.labelled(times, "first_passage_time")
@@ -98,6 +107,9 @@ def transition_rates(fit: Fitted, interval: float = 1.0, at: Any = None) -> "xr.
     if fit.joint.dynamics.space.reported is not None:
         raise ValueError("These states have more memory than a chain in continuous time has.")
     matrices = Matrices.of(fit, at)
+    if matrices.are_rates:
+        rates = passage.generator(matrices.flat) / interval
+        return matrices.labelled(rates, "transition_rate").assign_attrs(valid_share=1.0)
     rates, valid = passage.rates(matrices.flat)
     valid = valid.reshape(matrices.values.shape[:3]).all(2)
     share, count = float(valid.mean()), int(valid.sum(1).min())

@@ -129,7 +129,11 @@ def plot_effect(
         valid = list(effects.columns_of(fit, name))
         advice = f"Name one of {valid}." if valid else "It has no terms; see Linear."
         raise ValueError(f"There is no covariate to draw {name} against. {advice}")
-    values = _banded(fit).parameter(name, sweep.at)
+    values = banded(fit).parameter(name, sweep.at)
+    states = style.state_labels(fit.states)
+    if "from_state" in values.dims:
+        values = values.rename(from_state="state")
+        values["to_state"], states = [f"to {x}" for x in states], [f"from {x}" for x in states]
     own = values.dims[values.dims.index("state") + 1 :]
     entries = list(np.ndindex(*(values.sizes[dim] for dim in own)))
     draws = values.values.reshape(-1, len(sweep.values), len(fit.states), len(entries))
@@ -150,11 +154,11 @@ def plot_effect(
     for panel in grid[-1]:
         panel.set_xlabel(sweep.label(80 // across))
     colours = style.state_colours(len(fit.states))
-    style.legend(grid[0, 0], style.swatches(colours), style.state_labels(fit.states))
+    style.legend(grid[0, 0], style.swatches(colours), states)
     return ax
 
 
-def _banded(fit: Any) -> Any:
+def banded(fit: Any) -> Any:
     """An estimate's normal approximation, if it has one. Other fits have their own draws."""
     with suppress(NotIdentifiedError):
         return fit.with_uncertainty() if hasattr(fit, "with_uncertainty") else fit

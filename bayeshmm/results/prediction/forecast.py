@@ -21,6 +21,7 @@ from bayeshmm.results import blocks, columns
 from bayeshmm.results.base import Fitted
 from bayeshmm.results.labels import interval_names
 from bayeshmm.results.prediction.horizon import forecast_origins, horizon
+from bayeshmm.results.prediction.visits import horizons
 from bayeshmm.results.printing import Printed, Section
 from bayeshmm.results.states.decoding import state_index
 from bayeshmm.support.limits import require_count
@@ -148,7 +149,7 @@ class Forecast(Printed):
 @double
 def forecast(
     fit: Fitted,
-    steps: int,
+    steps: Any,
     covariates: Any = None,
     *,
     given: Any = None,
@@ -159,6 +160,8 @@ def forecast(
     """The next `steps` steps of each sequence, with the uncertainty of states and parameters.
 
     Args:
+        steps: Their number. Under `Rates` a step is one unit of time, or `steps` lists the times
+            ahead of each sequence's last row.
         covariates: Their future values, a row for each step: one table for all sequences alike,
             a list of tables, or one with the sequence column. Groups carry on from the past, and
             so do covariates that are constant within each sequence, unless they are given.
@@ -168,10 +171,10 @@ def forecast(
             parameters, whichever is more, and fewer where those would be too large.
     """
     interval_names(prob)
-    steps = require_count("steps", steps)
+    ahead_by = horizons(steps) if fit.model.needs.elapsed_time else None
+    steps = require_count("steps", steps) if ahead_by is None else len(ahead_by)
     if given is None and fit.table is None:
         raise ValueError("These parameters were not fitted to data, so pass the past as given=.")
-    fit.model.needs.require_no_times("a forecast")
     past, batch = fit.prepare(given)
     families = columns.observed_columns(fit.joint)
     sizes = {"sequences": len(past.names), "steps": steps, "columns": len(families) + 1}
@@ -180,11 +183,12 @@ def forecast(
     is_new = bool(fit.joint.new_groups(batch.inputs))
     packed = blocks.spread_draws(fit, count if is_new else min(count, len(fit.flat)))
 
-    origin, future = forecast_origins(fit, past), past.future(steps)
+    origin = forecast_origins(fit, past)
+    future = past.future(steps) if ahead_by is None else past.later(ahead_by)
     history = max(1, fit.model.needs.earlier_rows)
     begin = np.maximum(origin + 1 - history, past.starts)
     table = horizon(fit, past, begin, future, covariates)
-    ahead, rows = fit.joint.read(table), table.steps
+    ahead, rows = fit.joint.read(table).unrecorded(table.steps), table.steps
     source = np.repeat(begin, table.lengths) + grid.positions(table.lengths)
     filtered_at = np.full(len(ahead.first), -1)
     filtered_at[: len(source)] = np.where(source <= np.repeat(origin, table.lengths), source, -1)

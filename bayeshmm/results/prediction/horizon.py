@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayeshmm.data import Data, Table, as_untimed, column, grid
+from bayeshmm.data import Data, Table, as_untimed, clock, column, grid
 from bayeshmm.data.read import is_scalar
 from bayeshmm.model.reading import in_order
 from bayeshmm.results.base import Fitted
@@ -49,6 +49,9 @@ def horizon(
     # A sequence that is cut here must still begin with its group, and with what a start reads.
     carried = {*needs.groups, *needs.at_start, *fit.model.transitions.needs.covariates}
     earlier = {c: past.filled(c) if c in carried else x for c, x in used.columns.items()}
+    labels, times = future[0].append(future[1:]), None
+    if needs.elapsed_time and past.step_times is not None:
+        times = clock.as_instants(past.step_times).append(labels)[source]
     return replace(
         used,
         columns={name: extended(values, coming.get(name)) for name, values in earlier.items()},
@@ -56,9 +59,9 @@ def horizon(
         past=lengths - steps,
         known=None if past.known is None else extended(past.known),
         row_steps=np.flatnonzero(is_future),
-        row_labels=future[0].append(future[1:]),
+        row_labels=labels,
         part_lengths=None,
-        step_times=None,
+        step_times=times,
     )
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 
@@ -15,6 +16,7 @@ from bayeshmm.model.joint import Joint
 from bayeshmm.model.reading import in_order
 from bayeshmm.results.base import Fitted
 from bayeshmm.results.columns import by_column, observed_columns
+from bayeshmm.results.prediction.visits import entry_shares, schedule
 from bayeshmm.results.states.decoding import state_names
 from bayeshmm.support.limits import require_count, require_steps
 from bayeshmm.support.masks import first_true
@@ -24,18 +26,24 @@ from bayeshmm.support.seeds import seed_key_data
 
 
 @double
-def simulate(fit: Fitted, steps: Any, covariates: Any = None, *, seed: int = 0) -> pd.DataFrame:
+def simulate(
+    fit: Fitted, steps: Any, covariates: Any = None, *, times: Any = None, seed: int = 0
+) -> pd.DataFrame:
     """New data and their states, from one draw of the parameters picked at random.
 
     Args:
         steps: The length of one sequence, or a list of lengths for several.
         covariates: A row for each step, if the model reads any, or one number or label a column.
             Without its column of groups, each sequence is a new group.
+        times: Under `Rates`, a number for each row, or for each row of every sequence alike. By
+            default 0, 1, 2 and so on. A sequence ends when it enters an exact state.
 
     Returns:
-        The model's columns ("y" for unnamed data), "state", and "sequence" if there are several.
+        The model's columns ("y" for unnamed data), "state", "sequence" if there are several, and
+        under `Rates` "time".
     """
-    fit.model.needs.require_no_times("a simulation")
+    if times is not None and not fit.model.needs.elapsed_time:
+        raise ValueError("times= needs a model in continuous time: transitions=Rates().")
     several = np.ndim(steps) > 0
     lengths = [require_count("steps", n) for n in (steps if several else [steps])]
     if not 0 < sum(lengths) <= MAX_STEPS:
@@ -46,11 +54,14 @@ def simulate(fit: Fitted, steps: Any, covariates: Any = None, *, seed: int = 0) 
     families, blank = observed_columns(fit.joint), frame.copy()
     for column in families:
         blank[column] = np.nan
-    table = as_untimed(Data(blank, sequence=sequence if several else None))
+    timed = (
+        {"time": schedule(times, lengths), "freq": "rows"} if fit.model.needs.elapsed_time else {}
+    )
+    table = as_untimed(Data(blank, sequence=sequence if several else None, **timed))
     packed = fit.flat[np.random.default_rng(seed_key_data(seed)).integers(len(fit.flat))]
-    path, values = over_draws(
-        simulated, fit.joint, fit.joint.read(table), packed[None], seed=seed
-    ).each
+    batch = fit.joint.read(table)
+    path, values, shares = over_draws(_visited, fit.joint, batch, packed[None], seed=seed).each
+    path = path[0, : len(frame)]
     drawn = by_column(fit.joint, [np.array(y[0, : len(frame)]) for y in values])
     columns = {name: families[name].write(y) for name, y in drawn.items()}
     for name, y in columns.items():
@@ -59,12 +70,16 @@ def simulate(fit: Fitted, steps: Any, covariates: Any = None, *, seed: int = 0) 
                 f"Column {name!r} cannot be simulated at row {row}: either a covariate is missing "
                 "there (a column that the model itself makes cannot be one), or the lags explode."
             )
-    extras = {"state": state_names(fit, path[0, : len(frame)])} | (
-        {"sequence": sequence} if several else {}
-    )
+    extras = {"state": state_names(fit, path)} | ({"sequence": sequence} if several else {})
+    is_absorbed = np.isin(path, fit.joint.dynamics.exact)
+    if timed:
+        early = 0 if shares is None else is_absorbed * table.gaps() * (1 - shares[0, : len(path)])
+        extras["time"] = timed["time"] - early
     for name in extras.keys() & (columns.keys() | set(frame)):
         extras[f"simulated_{name}"] = extras.pop(name)
-    return pd.DataFrame(columns | {c: frame[c] for c in frame if c not in columns} | extras)
+    rows = pd.DataFrame(columns | {c: frame[c] for c in frame if c not in columns} | extras)
+    is_after = np.roll(is_absorbed, 1) & ~table.is_first
+    return rows[~is_after].reset_index(drop=True) if is_after.any() else rows
 
 
 def _inputs(fit: Fitted, covariates: Any, sequence: np.ndarray) -> pd.DataFrame:
@@ -93,6 +108,15 @@ def _inputs(fit: Fitted, covariates: Any, sequence: np.ndarray) -> pd.DataFrame:
         known = set(p.groups)
         frame[p.by] = np.array([name for name in names if name not in known])[sequence]
     return frame
+
+
+def _visited(joint: Joint, batch: Batch, params: Values, key: Array, extra: None) -> Answer:
+    """`simulated`, and where in its gap each exact state was entered."""
+    path, values = joint.simulate(key, params, batch)
+    if not joint.dynamics.exact:
+        return Answer(each=(path, values, None))
+    shares = entry_shares(joint, batch, params, path, jax.random.fold_in(key, 2**20))
+    return Answer(each=(path, values, shares))
 
 
 def simulated(joint: Joint, batch: Batch, params: Values, key: Array, extra: None) -> Answer:

@@ -26,7 +26,7 @@ class LatestRows(Table):
 
     @classmethod
     def of(
-        cls, columns: tuple, rows: Sequence[tuple], known: Any, count: int, met: dict
+        cls, columns: tuple, rows: Sequence[tuple], known: Any, count: int, met: dict, times: Any
     ) -> "LatestRows":
         """`rows` end with a stream's observation number `count`, whose state may be `known`."""
         size = len(rows)
@@ -45,6 +45,7 @@ class LatestRows(Table):
             if known is None
             else with_sets(np.fromiter([None] * (size - 1) + [known], object)),
             sequence_levels=(),
+            step_times=times,
             met=met,
             num_steps=size,
             starts=_ZERO,

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from jax.scipy.special import logsumexp
 
-from bayeshmm.data import Table
+from bayeshmm.data import Table, stamps
 from bayeshmm.data.column import show_all
 from bayeshmm.inference.outline import Outline
 from bayeshmm.inference.over_draws import EFFECTS, Answer, over_draws
@@ -45,7 +45,8 @@ class Stream:
         self.columns = (*families, *columns.input_columns(joint))
         self.num_steps, self.log_likelihood = 0, 0.0
         needs = fit.model.needs
-        needs.require_no_times("a stream")
+        self._is_timed = needs.elapsed_time
+        self._times: tuple = ()  # of the latest rows
         self._fit, self._history = fit, needs.earlier_rows
         # What a row may leave out, and for each column of groups the labels met so far.
         self._lasting = {*needs.groups, *(set(needs.at_start) - set(needs.covariates))}
@@ -66,7 +67,7 @@ class Stream:
         self._row_layout: tuple = ()
 
     @double
-    def update(self, observation: Any, known_state: Any = None) -> np.ndarray:
+    def update(self, observation: Any, known_state: Any = None, *, time: Any = None) -> np.ndarray:
         """Take the next observation, and return P(state now | all observations so far), (K,).
 
         One that is invalid or impossible raises ValueError, and leaves the stream as it was.
@@ -76,18 +77,21 @@ class Stream:
                 NaN and None are missing, and time still advances. Groups may be left out of a
                 dict once the stream knows them.
             known_state: The state at this step if it is known, or a set of those that it may be.
+            time: That of the observation, which a model with `Rates` needs.
         """
         new = self._read(observation)
         new = self._with_lasting(new) if self._lasting and self._rows else new
         rows = (*self._rows[max(len(self._rows) - self._history, 0) :], new)
-        latest = LatestRows.of(self.columns, rows, known_state, self.num_steps, self._met)
+        times = self._with_time(time, len(rows))
+        latest = LatestRows.of(self.columns, rows, known_state, self.num_steps, self._met, times)
         joint, initial = self._fit.joint, self._initial
         inputs = [joint.dynamics.read(latest), [channel.read(latest) for channel in joint.channels]]
+        known, *recorded = joint.records(latest, inputs[1])
         if self._history:
             inputs = map_rows(lambda x: x[-1:], inputs)
         initial = joint.initial.read(latest) if self._probs is None else initial
-        known, among = latest.known_codes(self._fit.states), latest.known_sets(self._fit.states)
-        inputs += [initial, None if among is None else among[-1:], np.array([self._probs is None])]
+        recorded = [None if x is None else x[-1:] for x in recorded]
+        inputs += [initial, recorded, np.array([self._probs is None])]
         leaves, structure = jax.tree.flatten(inputs)
         if (layout := (structure, *_shapes(leaves))) != self._row_layout:
             self._row_layout, self._step = layout, _compiled(_layout((joint, inputs)))
@@ -101,6 +105,7 @@ class Stream:
                 "The stream is unchanged; pass None to count the step as missing."
             )
         self._carried, self._rows, self._probs = carried, rows, result[:-2]
+        self._times = () if times is None else tuple(times)
         self._initial, self._met = initial, {c: latest.levels(c) for c in self._met}
         self.num_steps, self.log_likelihood = self.num_steps + 1, float(result[-2])
         return result[:-2].copy()
@@ -141,9 +146,22 @@ class Stream:
         kept = max(self._history, 1)
         tails = [self._tail(table, c, kept) for c in (*found, *self.columns[len(found) :])]
         self._rows = tuple(zip(*tails, strict=True))
+        self._times = tuple(table.times()[-kept:]) if self._is_timed else ()
         self._initial = map_rows(lambda x: x[:1], batch.initial)
         self._met = {column: table.levels(column) for column in self._met}
         return log_filtered
+
+    def _with_time(self, time: Any, count: int) -> pd.Index | None:
+        """The times of the latest `count` rows, which end with this one."""
+        if (time is None) == self._is_timed:
+            raise ValueError("update takes time= if the model has Rates, and only then.")
+        if time is None:
+            return None
+        own = stamps.read_times(pd.Index([time]).array, lambda _: "time=")
+        times = pd.Index([*self._times, own[0]][-count:])
+        if times.dtype == object or (times[1:] <= times[:-1]).any():
+            raise ValueError(f"time= must be later than {self._times[-1]}, got {time!r}.")
+        return times
 
     def _tail(self, table: Table, column: Any, size: int) -> list:
         values = table.filled(column) if column in self._lasting else table.values(column)
@@ -230,8 +248,9 @@ def _compiled(layout: tuple) -> Callable[..., tuple[Array, Array]]:
 
     def step(constants: Array, packed: Array, carried: Array, row: Array) -> tuple[Array, Array]:
         joint, inputs = _rebuilt(layout, jnp.concatenate([constants, row]))
-        (dynamics, observed, initial, among, first), known = inputs, row[-1:].astype(jnp.int16)
-        batch = Batch.of(dynamics, tuple(observed), first, known, initial=initial, among=among)
+        dynamics, observed, initial, (among, entered), first = inputs
+        others = {"initial": initial, "among": among, "entered": entered}
+        batch = Batch.of(dynamics, tuple(observed), first, row[-1:].astype(jnp.int16), **others)
 
         def advance(packed: Array, before: Array, draw: Array) -> Forward:
             # The key is the one that a batch query has, so a new group gets the same effects.

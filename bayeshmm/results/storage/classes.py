@@ -21,7 +21,7 @@ _PUBLIC = (
     *("Bernoulli", "Beta", "Binomial", "Categorical", "Exponential", "Gamma", "Gaussian"),
     *("GaussianMixture", "LogNormal", "Multinomial", "MultivariateGaussian", "NegativeBinomial"),
     *("Poisson", "Regression", "StudentT", "VonMises", "Weibull", "ZeroInflated"),
-    *("MultivariateStudentT", "Linear", "Cyclic", "Smooth", "Offset", "Lags"),
+    *("MultivariateStudentT", "Linear", "Cyclic", "Smooth", "Offset", "Lags", "Rates"),
 )
 _OWN = {
     **{("bayeshmm", name): f"bayeshmm:{name}" for name in _PUBLIC},
