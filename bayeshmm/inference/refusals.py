@@ -25,7 +25,7 @@ def require_moves(joint: Joint, batch: Batch, table: Table) -> None:
         raise ValueError(
             f"No row records an entry into {exact}, and exact= lets no other row enter. Mark those "
             "rows with Data(..., known_states=...), or give the state a symbol of its own with "
-            "Categorical(allowed=...)."
+            "Categorical(allowed=...). If the last rows are held out, pass holdout=None."
         )
     informative = joint.recorded_steps(batch)[: table.num_steps]
     if np.add.reduceat(informative, table.starts, dtype=int).max() > 1:
