@@ -78,7 +78,7 @@ def _series(generator: Array, fastest: Array) -> Array:
     powers = [identity, lax.optimization_barrier(generator + fastest * identity)]
     while len(powers) <= _BLOCK:
         powers.append(lax.optimization_barrier(product(powers[-1], powers[1])))
-    total = None
+    total: Array = None
     for begin in reversed(range(0, _TERMS + len(generator), _BLOCK)):
         block = sum(powers[n] * (1 / math.factorial(begin + n)) for n in range(_BLOCK))
         total = block if total is None else block + product(total, powers[_BLOCK])

@@ -194,9 +194,9 @@ class Rates(DynamicsSpec):
         moves, prior = self._moves(states), self.prior if priors else None
         baseline = bind_rates(move_axes(states), moves, prior, table, values)
         dynamics = RateDynamics((baseline,), None, "", len(states), self._exact(states))
-        about = (None, None) if table is None else dynamics.for_terms(table)
+        needed = None if table is None else dynamics.for_terms(table)[1]
         link = MaskedPositive.of(baseline.start > 0)
-        target = Target(RATE, baseline, baseline.axes, link, 1.0, 1.0, *about, values)
+        target = Target(RATE, baseline, baseline.axes, link, 1.0, 1.0, table, needed, values)
         effects = bind_terms(replace(target, constraint=constraints.nonnegative), self._terms)
         return replace(dynamics, parameters=(baseline, *effects))
 
