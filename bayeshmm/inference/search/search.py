@@ -87,16 +87,20 @@ class Search:
         if problem.uses_em or restarts == 1:
             return found
         others = problem.scattered((restarts or 2 * WAVE) - 1, self.seed)
-        runs = self._whole.after_short_runs([*map(begin_at, others)], "Trying start values")
-        return self.merged(found, self._finish_best(self._whole.climbed(runs, 3)))
+        stretches = Stretches.of(joint, problem.batch)
+        multistart = self._whole if stretches is None else self._multistart_on(stretches.part())
+        runs = multistart.after_short_runs([*map(begin_at, others)], "Trying start values")
+        ends = multistart.climbed(runs, 3)
+        return self.merged(
+            found, self._finish_best(ends if stretches is None else self._off_edges(ends))
+        )
 
     def _from_guesses(self, restarts: int | None) -> list[Optimum]:
         stretches = Stretches.of(self.problem.joint, self.problem.batch)
         if stretches is None:
             return self._finish_best(self._whole.run(restarts))
         ends = self._multistart_on(stretches.part()).run(restarts)
-        # All the data may show a move or a symbol that the part lacks.
-        ends = [end._replace(packed=self.problem.nudged(end.packed)) for end in ends]
+        ends = self._off_edges(ends)
         if not ends or (restarts or WAVE) < WAVE:
             return self._finish_best(ends)
         joint, leader = self.problem.joint, ends[0].packed
@@ -138,6 +142,10 @@ class Search:
             multistart.after_short_runs(starts, "Trying start values"), len(starts)
         )
         return self._finish_best(ends if init.has_labels else multistart.varied(ends, False))
+
+    def _off_edges(self, ends: list[Optimum]) -> list[Optimum]:
+        """Optima of a part as starts. All the data may show a move or a symbol that it lacks."""
+        return [end._replace(packed=self.problem.nudged(end.packed)) for end in ends]
 
     def _finish_best(self, ends: list[Optimum]) -> list[Optimum]:
         """Those within the margin climbed to the top; the next ones if all those collapse."""
