@@ -54,7 +54,7 @@ def simulate(
     families, blank = observed_columns(fit.joint), frame.copy()
     for column in families:
         blank[column] = np.nan
-    timed = (
+    timed: dict = (
         {"time": schedule(times, lengths), "freq": "rows"} if fit.model.needs.elapsed_time else {}
     )
     table = as_untimed(Data(blank, sequence=sequence if several else None, **timed))
