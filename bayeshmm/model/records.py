@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayeshmm.data import Table, grid
+from bayeshmm.data import Table
 
 
 class Records(NamedTuple):
@@ -33,7 +33,7 @@ class Records(NamedTuple):
             possible &= (known[:, None] < 0) | (known[:, None] == np.arange(len(states)))
         records = possible.any(1) & ~possible[:, ~is_exact].any(1)
         so_far = records.cumsum()
-        so_far -= np.repeat((so_far - records)[grid.starts(table.lengths)], table.lengths)
+        so_far -= np.repeat((so_far - records)[table.starts], table.lengths)
         # A set of states that names an exact one leaves open whether it has been entered.
         is_before = (so_far == 0) & stated.all(1)
         ruled_out = np.where(records[:, None], ~is_exact, is_before[:, None] & is_exact)

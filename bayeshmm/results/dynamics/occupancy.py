@@ -7,7 +7,6 @@ import pandas as pd
 from scipy import linalg
 from scipy.sparse.csgraph import shortest_path
 
-from bayeshmm.data import grid
 from bayeshmm.model.batch import map_rows
 from bayeshmm.model.dynamics import long_run, passage
 from bayeshmm.results import blocks
@@ -83,7 +82,7 @@ def prevalence(fit: Fitted, times: Any = None, data: Any = None, *, prob: float 
         )
     followed = counts.sum(1, keepdims=True)
 
-    expected = _expected(fit, batch, grid.starts(table.lengths), probs, weights, times)
+    expected = _expected(fit, batch, table.starts, probs, weights, times)
     columns = {"observed": counts / np.where(followed > 0, followed, np.nan)}
     columns["expected"] = expected.mean(0)
     if len(expected) > 1:
