@@ -60,7 +60,7 @@ def simulate(
     table = as_untimed(Data(blank, sequence=sequence if several else None, **timed))
     packed = fit.flat[np.random.default_rng(seed_key_data(seed)).integers(len(fit.flat))]
     batch = fit.joint.read(table)
-    path, values, shares = over_draws(_visited, fit.joint, batch, packed[None], seed=seed).each
+    path, values, shares = over_draws(simulated, fit.joint, batch, packed[None], seed=seed).each
     path = path[0, : len(frame)]
     drawn = by_column(fit.joint, [np.array(y[0, : len(frame)]) for y in values])
     columns = {name: families[name].write(y) for name, y in drawn.items()}
@@ -110,15 +110,10 @@ def _inputs(fit: Fitted, covariates: Any, sequence: np.ndarray) -> pd.DataFrame:
     return frame
 
 
-def _visited(joint: Joint, batch: Batch, params: Values, key: Array, extra: None) -> Answer:
-    """`simulated`, and where in its gap each exact state was entered."""
+def simulated(joint: Joint, batch: Batch, params: Values, key: Array, extra: None) -> Answer:
+    """The query for a path, each channel's observations, and when in its gap a state is entered."""
     path, values = joint.simulate(key, params, batch)
     if not joint.dynamics.exact:
         return Answer(each=(path, values, None))
     shares = entry_shares(joint, batch, params, path, jax.random.fold_in(key, 2**20))
     return Answer(each=(path, values, shares))
-
-
-def simulated(joint: Joint, batch: Batch, params: Values, key: Array, extra: None) -> Answer:
-    """The query for a path and each channel's observations."""
-    return Answer(each=joint.simulate(key, params, batch))
