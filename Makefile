@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 BIN := $(VENV)/bin
 
@@ -18,14 +18,10 @@ test: $(VENV)/.dev
 test-slow: $(VENV)/.dev
 	$(BIN)/python -m pytest -n 2 --dist loadfile -m slow
 
-# The annotations follow those of the current NumPy and JAX, which need Python 3.12.
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	@case $$($(BIN)/python --version) in \
-		*" 3.11."*) echo "Types were not checked: that needs Python 3.12 or later.";; \
-		*) $(BIN)/mypy;; \
-	esac
+	$(BIN)/mypy
 
 benchmark: $(VENV)/.benchmarks
 	$(BIN)/python -m benchmarks

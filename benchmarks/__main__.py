@@ -3,8 +3,6 @@
 import argparse
 import warnings
 
-import jax
-
 import bayeshmm as bh
 from benchmarks import (
     accelerator,
@@ -43,13 +41,6 @@ SUITES = {
 }
 
 
-def record(name: str, rows: list[dict]) -> None:
-    """Replace this suite's table for this version of JAX, and leave the other versions' alone."""
-    version = jax.__version__.rpartition(".")[0]
-    content = f"With JAX {version}:\n\n{table(rows)}"
-    write_block(ROOT / "docs" / "performance.md", name, f"{name} {version}", content)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("suites", nargs="*", help=f"some of {', '.join(SUITES)}; by default all")
@@ -63,7 +54,7 @@ def main() -> None:
             print(f"{name}: {' | '.join(row.values())}", flush=True)
             rows.append(row)
         if rows:
-            record(name, rows)
+            write_block(ROOT / "docs" / "performance.md", name, table(rows))
 
 
 if __name__ == "__main__":

@@ -48,7 +48,6 @@ CASES = [
     (
         bh.NegativeBinomial(),
         {"mean": 3 * SIZES, "concentration": 8.0},
-        # NegativeBinomial2 is right to only seven digits on JAX 0.10.
         lambda mean, concentration: dist.NegativeBinomialLogits(
             concentration, jnp.log(mean / concentration)
         ),

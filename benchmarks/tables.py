@@ -11,9 +11,9 @@ def table(rows: list[dict]) -> str:
     return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
 
 
-def write_block(page: Path, section: str, label: str, content: str) -> None:
-    """Replace what follows the comment `label`, or else add it before `<!-- end section -->`."""
-    text, start, end = page.read_text("utf-8"), f"<!-- {label} -->", f"<!-- end {section} -->"
+def write_block(page: Path, label: str, content: str) -> None:
+    """Replace what follows the comment `label`, or else add it before `<!-- end label -->`."""
+    text, start, end = page.read_text("utf-8"), f"<!-- {label} -->", f"<!-- end {label} -->"
     if end not in text:
         raise ValueError(f"{page} has no place for this table. Add a line {end} to it.")
     block = f"{start}\n{content}\n\n"

@@ -7,14 +7,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import ring
+import xarray as xr
 from enumeration import enumerate_paths
 from scipy import stats
 
 import bayeshmm as bh
 from bayeshmm.results import blocks
-from bayeshmm.results.export import for_arviz
-
-OLD_ARVIZ = az.__version__.startswith("0.")
 
 
 def counts(rate, stay=0.9):
@@ -130,8 +128,8 @@ def varying(everything):
     """Without step 50, whose known state and fixed probabilities make a term that ArviZ refuses."""
     kept = [step for step in range(130) if step not in (3, 50)]
     terms = everything["log_likelihood"]["observations"].sel(step=kept).to_dataset()
-    draws = everything["posterior"] if OLD_ARVIZ else everything["posterior"].to_dataset()
-    return for_arviz({"posterior": draws, "log_likelihood": terms})
+    draws = everything["posterior"].to_dataset()
+    return xr.DataTree.from_dict({"posterior": draws, "log_likelihood": terms})
 
 
 def test_loo_terms_equal_masking_and_rescoring(everything):
@@ -154,14 +152,9 @@ def test_loo_in_blocks_equals_arviz_on_the_whole_array(varying, monkeypatch):
     fixed = ring.PROBS[ring.STATES.index(state), ring.SYMBOLS.index(symbol)]
     assert ours.pointwise[50] == pytest.approx(np.log(fixed))
     ours = replace(ours, pointwise=ours.pointwise.drop(50))
-    # ArviZ 0 rounds the length of the tail up, and arviz-stats rounds it down.
-    atol = 2e-3 if OLD_ARVIZ else 1e-9
-    np.testing.assert_allclose(
-        ours.pointwise, theirs["loo_i" if OLD_ARVIZ else "elpd_i"], atol=atol
-    )
-    unbiased = (128 / 127) ** 0.5 if OLD_ARVIZ else 1
-    assert ours.se == pytest.approx(theirs.se * unbiased, abs=10 * atol)
-    assert ours.p == pytest.approx(theirs["p_loo" if OLD_ARVIZ else "p"], abs=10 * atol)
+    np.testing.assert_allclose(ours.pointwise, theirs["elpd_i"], atol=1e-9)
+    assert ours.se == pytest.approx(theirs.se, abs=1e-8)
+    assert ours.p == pytest.approx(theirs["p"], abs=1e-8)
 
 
 def test_loo_by_sequence():
@@ -184,10 +177,7 @@ def test_arviz_functions_work(everything, varying):
     az.plot_trace(everything, var_names=["m_s_loc"])
     az.plot_rank(everything, var_names=["m_s_loc"])
     for group in ("prior", "posterior"):
-        if OLD_ARVIZ:
-            az.plot_ppc(everything, group=group, num_pp_samples=5)
-        else:
-            az.plot_ppc_dist(everything, group=f"{group}_predictive", num_samples=5, kind="ecdf")
+        az.plot_ppc_dist(everything, group=f"{group}_predictive", num_samples=5, kind="ecdf")
     plt.close("all")
 
 

@@ -116,7 +116,7 @@ def test_a_known_group_uses_its_own_parameters():
     data = [pd.DataFrame({"y": a, "id": b}) for a, b in zip(y, labels, strict=True)]
     plain = bh.HMM(2, bh.Gaussian(), initial="stationary")
     fits = [plain.with_params(transition=own[g], loc=means[g], scale=1) for g in "bab"]
-    assert known.score(data) == pytest.approx(sum(map(bh.Fit.score, fits, y)))
+    assert known.score(data) == pytest.approx(sum(map(bh.Fit.score, fits, y, strict=True)))
     np.testing.assert_allclose(known.transition_matrix({"id": ["b", "a"]}), [own["b"], own["a"]])
     new = known.simulate([300, 300], {"id": ["b"] * 600})
     np.testing.assert_allclose(new.groupby("state")["y"].mean(), means["b"], atol=0.25)

@@ -9,7 +9,7 @@ PAGE = Path(__file__).parent.parent / "docs" / "validation.md"
 
 def record(name: str, rows: list[dict]) -> None:
     """Write `rows` as the table between `<!-- name -->` and `<!-- end name -->`."""
-    write_block(PAGE, name, name, table(rows))
+    write_block(PAGE, name, table(rows))
 
 
 def recorded(name: str) -> list[dict]:

@@ -190,6 +190,6 @@ def _nominal(times: pd.Index, freq: Any) -> pd.Index:
 def _offset(freq: Any, is_period: bool = False) -> Any:
     try:
         offset = to_offset(freq, is_period=is_period)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return None
     return offset if offset.n > 0 else None

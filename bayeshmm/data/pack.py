@@ -254,7 +254,9 @@ def _sequences(labels: list, rows: Rows) -> tuple[np.ndarray, tuple]:
         return found[0][0], tuple(found[0][1])
     member, distinct = pd.MultiIndex.from_arrays([codes for codes, _ in found]).factorize()
     levels = [names for _, names in found]
-    return member, tuple(tuple(map(list.__getitem__, levels, codes)) for codes in distinct)
+    return member, tuple(
+        tuple(map(list.__getitem__, levels, codes, strict=True)) for codes in distinct
+    )
 
 
 def _weights(table: Table, values: np.ndarray, name: Hashable) -> np.ndarray:

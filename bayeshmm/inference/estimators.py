@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpyro.distributions import constraints
@@ -46,10 +46,9 @@ _MARGIN = 12  # an optimum this far below the highest may still be wide enough t
 _INTEGRATED = (
     2  # the optima from which the likelihood with its random effects integrated is climbed
 )
-T = TypeVar("T")
 
 
-def on_suited_device(function: Callable[..., T]) -> Callable[..., T]:
+def on_suited_device[T](function: Callable[..., T]) -> Callable[..., T]:
     """Run a function of a model and a table on the device that suits their size."""
 
     @functools.wraps(function)

@@ -81,16 +81,9 @@ def to_arviz(
         names = list(found["observed_data"].data_vars)
         name = str(names[0]) if len(names) == 1 else "observations"
         found["log_likelihood"] = _log_likelihood(fit, str(by), kept).to_dataset(name=name)
-    return for_arviz(found)
-
-
-def for_arviz(datasets: dict[str, "xr.Dataset"]) -> Any:
-    """A DataTree for ArviZ 1, or InferenceData for ArviZ 0."""
-    import arviz as az
     import xarray as xr
 
-    tree = xr.DataTree.from_dict(datasets)
-    return az.from_datatree(tree) if az.__version__.startswith("0.") else tree
+    return xr.DataTree.from_dict(found)
 
 
 def sample_stats(fit: Fitted) -> dict[str, np.ndarray]:
@@ -119,7 +112,7 @@ def _observations(fit: Fitted, observed: dict, values: dict[Hashable, np.ndarray
         y = values[column][..., seen[column]]
         dim = "step" if (seen[column] == anything).all() else dims[f"{name}_step"]
         y = y.astype(int) if families[column].support.is_discrete else y
-        coords = dict(zip(("chain", "draw"), map(np.arange, y.shape[:-1]), strict=False))
+        coords = dict(zip(("chain", "draw"), map(np.arange, y.shape[:-1]), strict=True))
         coords[dim] = np.flatnonzero(seen[column])
         arrays[name] = xr.DataArray(y, coords, list(coords))
     return xr.Dataset(arrays)

@@ -2,13 +2,12 @@
 
 import html
 from abc import ABC, abstractmethod
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 
 # A line of text or a table.
-Section: TypeAlias = str | pd.DataFrame
+type Section = str | pd.DataFrame
 
 MAX_ROWS = 60
 _FIXED = {"r_hat": ".3f", "ess_bulk": ".0f", "ess_tail": ".0f"}

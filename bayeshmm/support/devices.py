@@ -1,11 +1,8 @@
 """Where work runs on a machine with an accelerator."""
 
 from contextlib import AbstractContextManager, nullcontext
-from typing import TypeVar
 
 import jax
-
-T = TypeVar("T")
 
 # States times steps. Below this, launching kernels takes longer than a CPU takes to do the work.
 _WORTH_LAUNCHING = 200_000
@@ -19,7 +16,7 @@ def placed(work: int) -> AbstractContextManager:
     return jax.default_device("cpu") if "cpu" in platforms.split(",") else nullcontext()
 
 
-def resident(arrays: T) -> T:
+def resident[T](arrays: T) -> T:
     """Arrays for a few calls: on an accelerator, or else as they are, since a CPU reads those."""
     return jax.device_put(arrays) if on_accelerator() else arrays
 

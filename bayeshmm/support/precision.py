@@ -2,15 +2,11 @@
 
 import functools
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
 
 import jax
 
-P = ParamSpec("P")
-R = TypeVar("R")
 
-
-def double(function: Callable[P, R]) -> Callable[P, R]:
+def double[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Run `function` in float64. The setting belongs to a thread, so each worker needs it too."""
 
     @functools.wraps(function)

@@ -6,15 +6,14 @@ Nor do new names, which `key` leaves out of the structure that `@compiled` funct
 
 import dataclasses
 from collections.abc import Callable, Hashable
-from typing import Any, TypeAlias, TypeVar, dataclass_transform
+from typing import Any, dataclass_transform
 
 import jax
 
 # A NumPy array on the host, and a JAX array or tracer under `jit`.
-Array: TypeAlias = Any
-Values: TypeAlias = dict[str, Array]
+type Array = Any
+type Values = dict[str, Array]
 
-T = TypeVar("T")
 
 _REGISTERED: set[type] = set()
 
@@ -37,7 +36,7 @@ def is_pytree(value: Any) -> bool:
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(static,))
-def pytree(cls: type[T]) -> type[T]:
+def pytree[T](cls: type[T]) -> type[T]:
     """Make `cls` a frozen dataclass and register it with JAX."""
     _REGISTERED.add(cls)
     return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))

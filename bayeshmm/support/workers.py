@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import jax
 
@@ -16,7 +16,6 @@ from bayeshmm.support.precision import double
 
 # A task calls this between pieces of work, with the amount done. It raises if the fit has stopped.
 Tick = Callable[[float], None]
-T = TypeVar("T")
 
 _QUIET_SECONDS = 1.5
 _REDRAW_SECONDS = 0.2
@@ -62,7 +61,7 @@ class Workers:
         if self._bar is not None:
             self._bar.close()
 
-    def map(
+    def map[T](
         self, task: Callable[[Any, Tick], T], items: Iterable, label: str, work: float = 1
     ) -> list[T]:
         """`task(item, tick)` for each item, in order. Each is expected to tick `work` in all."""
@@ -110,7 +109,7 @@ class Workers:
         self._bar.set_description_str(label)
 
 
-def shared_out(task: Callable[[Any], T], items: Sequence) -> list[T]:
+def shared_out[T](task: Callable[[Any], T], items: Sequence) -> list[T]:
     """`task(item)` for each item, on this thread and on any cores that are free to help.
 
     It is for tasks of a few milliseconds, for which `Workers` would take too long to start.
@@ -158,7 +157,7 @@ def _usable(executor: Executor) -> Executor:
 
 
 @double
-def _run(task: Callable[[Any, Tick], T], item: Any, tick: Tick, device: Any) -> T:
+def _run[T](task: Callable[[Any, Tick], T], item: Any, tick: Tick, device: Any) -> T:
     with jax.default_device(device):
         return task(item, tick)
 

@@ -147,4 +147,4 @@ def _require_suitable(joint: Joint, batch: Batch, mean_field: bool) -> None:
 def _have_same_priors(joint: Joint, other: Joint) -> bool:
     both: Any = [jax.tree.flatten(elbo.priors_of(x)) for x in (joint, other)]
     (ours, layout), (theirs, same) = both
-    return layout == same and all(map(np.array_equal, ours, theirs))
+    return layout == same and all(map(np.array_equal, ours, theirs, strict=True))

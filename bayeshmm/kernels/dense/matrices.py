@@ -28,7 +28,7 @@ def moved(vector: Array, matrix: Array) -> Array:
     """`vector @ matrix`, in each lane."""
     if vector.ndim == 1:
         return vector @ matrix
-    return reduce(jnp.add, map(jnp.multiply, vector, by_lane(matrix, vector)))
+    return reduce(jnp.add, map(jnp.multiply, vector, by_lane(matrix, vector), strict=True))
 
 
 def at_step(transition: Array, t: Array) -> Array:

@@ -37,7 +37,7 @@ def viterbi(trellis: Trellis) -> tuple[Array, Array]:
         previous = previous - finite_or_zero(largest(previous, 0))
         moves = by_lane(either(own, log_transition), previous)
         if len(moves) <= _ROWS_AT_ONCE:
-            best = reduce(larger, map(jnp.add, previous, moves))
+            best = reduce(larger, map(jnp.add, previous, moves, strict=True))
         else:
             best = (previous[:, None] + moves).max(0)
         score = jnp.where(first, 0, best) + log_weight

@@ -11,7 +11,7 @@ from typing import Any
 import jax
 from jax import Array, lax
 
-TESTED_VERSIONS = ((0, 10), (0, 11), (0, 12))
+TESTED_VERSIONS = ((0, 12),)
 IS_TESTED = jax.__version_info__[:2] in TESTED_VERSIONS
 
 _OPTIONS = {

@@ -64,7 +64,7 @@ class LabelledArray:
                 _require_distinct(labels)
                 shape = (*self.shape[:axis], *map(len, levels), *self.shape[axis + 1 :])
                 values = np.full(shape, np.nan)
-                index: list = list(map(places, zip(*cells, strict=True), levels))
+                index: list = list(map(places, zip(*cells, strict=True), levels, strict=True))
                 values[tuple([slice(None)] * axis + index)] = self.values
                 names = dim if isinstance(dim, tuple) else (None,) * len(levels)
                 return LabelledArray(
@@ -252,5 +252,5 @@ def as_numbers(value: Any) -> np.ndarray:
         if has_open(value):
             return np.stack(np.broadcast_arrays(*map(as_numbers, value)))
         return np.array(value, float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError(f"Values must be numbers, got {value!r}.") from None

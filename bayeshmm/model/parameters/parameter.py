@@ -236,7 +236,7 @@ def checked(name: str, value: Any, axes: Axes, constraint: constraints.Constrain
     value = aligned(name, value, axes, absent=0.0 if is_simplex else None)
     try:
         array = np.array(value, float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError(
             f"{name} must be a number or an array of numbers, got {value!r}."
         ) from None

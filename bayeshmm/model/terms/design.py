@@ -247,7 +247,7 @@ def declared_categories(categories: Any, covariates: tuple) -> Categories:
     """A user's `categories` argument, checked and hashable."""
     try:
         given = {} if categories is None else dict(categories)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError(
             f"categories must be a dict of covariates and their labels, got {categories!r}."
         ) from None

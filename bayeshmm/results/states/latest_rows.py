@@ -31,7 +31,7 @@ class LatestRows(Table):
         """`rows` end with a stream's observation number `count`, whose state may be `known`."""
         size = len(rows)
         latest = object.__new__(cls)
-        arrays = map(_array, columns, zip(*rows, strict=True))
+        arrays = map(_array, columns, zip(*rows, strict=True), strict=True)
         # Filling in the cached properties too saves the NumPy calls behind them.
         vars(latest).update(
             _BLANK,

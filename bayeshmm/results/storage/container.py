@@ -77,7 +77,7 @@ def read(path: str | os.PathLike) -> dict[str, "xr.Dataset"]:
     try:
         with h5py.File(io.BytesIO(content)) as opened:
             kind, version = opened.attrs.get("format"), opened.attrs.get("format_version", 0)
-    except (OSError, KeyError, RuntimeError):
+    except OSError, KeyError, RuntimeError:
         raise ValueError("It is truncated or damaged. Restore it from a copy.") from None
     if str(kind) != FORMAT:
         raise ValueError("It is a netCDF or HDF5 file, but not a fit saved by bayeshmm.")
