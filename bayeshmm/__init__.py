@@ -15,9 +15,11 @@ from bayeshmm.inference.refusals import NoEstimateError
 from bayeshmm.loading import load
 from bayeshmm.model.conjugate.normal_inverse_gamma import NormalInverseGamma
 from bayeshmm.model.conjugate.normal_inverse_wishart import NormalInverseWishart
+from bayeshmm.model.dynamics.classes import Classes
 from bayeshmm.model.dynamics.logit import LogitTransitions
 from bayeshmm.model.dynamics.markov import Transitions
 from bayeshmm.model.dynamics.rates import Rates
+from bayeshmm.model.dynamics.semi_markov import SemiMarkov
 from bayeshmm.model.emissions.categorical import Bernoulli, Categorical
 from bayeshmm.model.emissions.circular import VonMises
 from bayeshmm.model.emissions.counts import Binomial, Multinomial, NegativeBinomial
@@ -52,6 +54,7 @@ __all__ = [
     "Beta",
     "Binomial",
     "Categorical",
+    "Classes",
     "Comparison",
     "Cyclic",
     "Data",
@@ -84,6 +87,7 @@ __all__ = [
     "Posterior",
     "Rates",
     "Regression",
+    "SemiMarkov",
     "Shared",
     "Smooth",
     "StudentT",

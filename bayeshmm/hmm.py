@@ -42,7 +42,7 @@ class HMM(Specification):
         states: Their number, or their names.
         emissions: One family for all columns that have no other role, or `{column: family}` for
             channels that are independent given the state. A tuple of columns keys a vector.
-        transitions: The prior on the transition matrix.
+        transitions: The prior on the transition matrix, or another kind of dynamics.
         initial: None for a free distribution with a flat Dirichlet prior, a NumPyro `Dirichlet`,
             fixed probabilities, or "stationary".
         order_by: The emission parameter by which states are numbered, smallest first. By default
@@ -213,7 +213,7 @@ class HMM(Specification):
         The data only set the columns and the scale of default priors.
         """
         table = table_for(self, data)
-        joint = estimators.with_final_priors(self, table)
+        joint = estimators.as_sampled(self, table)[0]
         packed = draw_prior(joint, require_count("num_samples", num_samples), seed)
         return Fit(self, joint, packed[None], _used(joint, table))
 
@@ -225,8 +225,7 @@ class HMM(Specification):
         Called with `observed=False` it simulates the sites "state" and "observed" instead.
         """
         table = table_for(self, data)
-        joint = estimators.with_final_priors(self, table)
-        batch = joint.read(table)
+        joint, batch = estimators.as_sampled(self, table)
         return joint.numpyro_model(batch, without_lagged_values(joint, Prepared(table, batch)))
 
     @double

@@ -89,6 +89,9 @@ LOC, INITIAL = np.array([0.0, 2.0]), np.array([0.3, 0.7])
 MATRIX, OTHER = np.array([[0.9, 0.1], [0.25, 0.75]]), np.array([[0.4, 0.6], [0.45, 0.55]])
 ONE_WAY = np.array([[0.7, 0.3], [0.0, 1.0]])
 COEF = np.array([[[0, 0], [-1.0, 1.5]], [[-0.5, -1.0], [0, 0]]])
+STAYS = {"dwell_mean": np.array([4.0, 1.5]), "dwell_concentration": np.array([0.7, 6.0])}
+TABLE = np.array([[0.2, 0.0, 0.5, 0.3], [0.6, 0.3, 0.1, 0.0]])
+LOG_FACTORIALS = special.gammaln(np.arange(60) + 1)
 PAST, STEPS = 5, 8
 FRAME = pd.DataFrame({"y": [0.1, 2.2, np.nan, 1.1, -0.3, 1.9, 0.8, 2.5]})
 FRAME = FRAME.assign(x=np.sin(np.arange(STEPS)), who="b")
@@ -128,6 +131,47 @@ def pooled(values, path, x):
 def restless(values, path, x):
     is_settled = len(path) > 1 and path[-1] == path[-2]
     return values["rows"][int(is_settled), path[-1]] if path else values["initial"]
+
+
+def semi_markov(lengths, is_stationary=False):
+    """`lengths(values, x)` gives P(a stay lasts 1, 2, ... steps) in each state."""
+
+    def step(values, path, x):
+        probs = lengths(values, x)
+        survival = probs[:, ::-1].cumsum(1)[:, ::-1]
+        if not path:
+            return survival.sum(1) / survival.sum() if is_stationary else INITIAL
+        state, age = path[-1], len(list(next(itertools.groupby(path[::-1]))[1]))
+        if is_stationary and age == len(path):
+            probs, survival = survival, survival[:, ::-1].cumsum(1)[:, ::-1]
+        leave = probs[state, age - 1] / max(survival[state, age - 1], 1e-300)
+        return np.where(np.arange(2) == state, 1 - leave, leave)
+
+    return step
+
+
+def negative_binomial(values, x):
+    return _negative_binomial(*values["dwell_mean"], *values["dwell_concentration"])
+
+
+@cache
+def _negative_binomial(*values):
+    mean, size = np.reshape(values, (2, 2, 1))
+    return stats.nbinom.pmf(np.arange(600), size, size / (size + mean))
+
+
+def poisson_in_x(values, x):
+    rate = values["dwell_rate"] * np.exp(values["dwell_rate_coef"][:, 0] * x)
+    return np.exp(special.xlogy(np.arange(60), rate[:, None]) - rate[:, None] - LOG_FACTORIALS)
+
+
+def classes(values, path, x):
+    weights = np.array(values["class_probs"])
+    if not path:
+        return weights @ values["initial"]
+    weights = weights * values["initial"][:, path[0]]
+    weights *= values["transition"][:, path[:-1], path[1:]].prod(1)
+    return weights @ values["transition"][:, path[-1]] / weights.sum()
 
 
 def dirichlet(count, *names):
@@ -171,6 +215,37 @@ KINDS = {
         {"weights": INITIAL},
         lambda values, path, x: values["weights"],
         dirichlet(1, "weights"),
+    ),
+    "stays": Kind(
+        hmm(transitions=bh.SemiMarkov(), initial=INITIAL),
+        STAYS,
+        semi_markov(negative_binomial),
+        lambda values: (
+            stats.lognorm.logpdf(values["dwell_mean"], 2, scale=np.exp(2)).sum()
+            + stats.lognorm.logpdf(values["dwell_concentration"], 1.5, scale=np.e).sum()
+        ),
+    ),
+    "stays in equilibrium": Kind(
+        hmm(transitions=bh.SemiMarkov(), initial="stationary"),
+        STAYS,
+        semi_markov(negative_binomial, is_stationary=True),
+    ),
+    "table of stays": Kind(
+        hmm(transitions=bh.SemiMarkov(bh.Categorical(4)), initial=INITIAL),
+        {"dwell_probs": TABLE},
+        semi_markov(lambda values, x: np.pad(TABLE, [(0, 0), (0, STEPS)])),
+    ),
+    "stays with terms": Kind(
+        hmm(transitions=bh.SemiMarkov(bh.Poisson(bh.Linear("x"))), initial=INITIAL),
+        {"dwell_rate": np.array([2.0, 1.0]), "dwell_rate_coef": np.array([[0.8], [-0.5]])},
+        semi_markov(poisson_in_x),
+        columns=("x",),
+    ),
+    "classes": Kind(
+        hmm(transitions=bh.Classes(2)),
+        {"class_probs": np.array([0.6, 0.4]), "initial": np.array([INITIAL, [0.9, 0.1]])}
+        | {"transition": np.array([MATRIX, OTHER])},
+        classes,
     ),
     "restless": Kind(
         hmm(transitions=Restless()),

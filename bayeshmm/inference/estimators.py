@@ -10,6 +10,7 @@ import numpy as np
 from numpyro.distributions import constraints
 
 from bayeshmm.data import Table
+from bayeshmm.inference.ages import ON_AVERAGE, with_enough_ages
 from bayeshmm.inference.labels import relabel
 from bayeshmm.inference.labels.ordering import Labelled, order_states
 from bayeshmm.inference.labels.symmetry import Symmetry, only_permutes, told_apart
@@ -94,9 +95,11 @@ def estimate(
         raise no_proper_estimate(search, table, goal, is_lone)
     best = optima[0]
     if len(blocks):
+        batch = with_enough_ages(joint, batch, best.packed)
         climb = partial(integrated, joint.for_estimator(goal), batch, max_iter)
         best = best_first(workers.map(climb, optima[:_INTEGRATED], "Integrating effects", 1000))[0]
     elif batch is not as_given:
+        as_given = with_enough_ages(joint, as_given, best.packed)
         log_likelihood = replace(problem, batch=as_given).evaluate(best.packed).log_likelihood
         best = best._replace(log_likelihood=log_likelihood)
     if start is not None and start.has_labels:
@@ -150,8 +153,14 @@ def sample(
         run = direct.exact_posterior(joint, batch, optima[0].packed, sizes, seed)
     else:
         compiled.result()
-        sampling = Sampling(joint, batch, symmetry, workers, optima, *sizes, num_warmup, seed)
-        run = weighing.draw(sampling, sampler, model.order_by)
+        wider = with_enough_ages(joint, batch, optima[0].packed)
+        while True:
+            batch = wider
+            sampling = Sampling(joint, batch, symmetry, workers, optima, *sizes, num_warmup, seed)
+            run = weighing.draw(sampling, sampler, model.order_by)
+            draws = run.packed.reshape(-1, run.packed.shape[2])
+            if (wider := with_enough_ages(joint, batch, draws, ON_AVERAGE)) is batch:
+                break
 
     mode = run.weighed.mode if run.weighed else np.zeros(sizes, int)
     by_mode = [run.packed[mode == number] for number in np.unique(mode)]
@@ -170,14 +179,16 @@ def sample(
 
 
 @on_suited_device
-def with_final_priors(model: Specification, table: Table) -> Joint:
-    """The model with the priors that `sample` would use, which may take a pilot fit."""
+def as_sampled(model: Specification, table: Table) -> tuple[Joint, Batch]:
+    """The model and data with the priors and ages that `sample` would use, from any pilot fit."""
     joint = model.bind(table)
-    if not has_default_scales(model, joint):
-        return joint
-    batch = dithered(joint, joint.read(table))
+    batch = joint.read(table)
+    if not (has_default_scales(model, joint) or joint.dynamics.has_cutoff):
+        return joint, batch
     with Workers(progress=False) as workers:
-        return posterior_modes(model, joint, batch, Symmetry.of(joint, batch), workers, 0)[0]
+        about = dithered(joint, batch), Symmetry.of(joint, batch), workers
+        joint, optima = posterior_modes(model, joint, *about, 0)
+    return joint, with_enough_ages(joint, batch, optima[0].packed) if optima else batch
 
 
 def checked_settings(

@@ -41,15 +41,19 @@ class Process:
     timed: Array = None
 
     def given(self, log_emission: Array) -> "Hidden":
-        """The states given observations with the log densities (T, K)."""
+        """The states given observations with the log densities (T, K), or (T, N)."""
         about = self.space.spread(log_emission), self.first, self.real, self.refilled, self.times
         moves = self.transition if self.timed is None else self.timed
         return Hidden(self, Trellis.build(self.initial, moves, *about))
 
-    def sample(self, key: Array) -> Array:
-        """A path (T,)."""
+    def inner_sample(self, key: Array) -> Array:
+        """A path of inner states (T,)."""
         nothing = jnp.zeros((len(self.first), self.space.num_states))
-        return replace(self, timed=None).given(nothing).sample(key)[0]
+        return replace(self, timed=None).given(nothing).inner_sample(key)[0]
+
+    def lumped(self, probs: Array) -> Array:
+        """How much of these probabilities of inner states (T, N) a cut-off treats wrongly."""
+        return jnp.zeros(())
 
     def can_leave(self) -> Array:
         """Whether each state (K,) has a move to another."""
@@ -71,7 +75,7 @@ class Hidden:
 
     def log_increments(self) -> Array:
         """(T,)."""
-        return exact.filter_states(self.trellis).log_increments
+        return self.filter().log_increments
 
     def filter(self) -> Filtered:
         """The increments, and P(state at t | y up to t)."""
@@ -80,16 +84,12 @@ class Hidden:
 
     def predict(self) -> tuple[Filtered, Array]:
         """`filter`, and P(state at t | earlier y), (T, K)."""
-        log_increments, filtered = exact.filter_states(self.trellis)
-        untimed = replace(self.trellis, transition=self.process.transition)
-        predicted = exact.predict_states(self.process.initial, untimed, filtered)
+        (log_increments, filtered), predicted = self.inner_predict()
         return Filtered(log_increments, self._space.summed(filtered)), self._space.summed(predicted)
 
     def smooth(self) -> Smoothed:
         """`filter`, and P(state at t | all y)."""
-        result = (independent if self.process.is_independent else exact).smooth_states(self.trellis)
-        filtered, smoothed = map(self._space.summed, (result.filtered, result.smoothed))
-        return result._replace(filtered=filtered, smoothed=smoothed)
+        return self._summed(self._inner_smooth())
 
     def viterbi(self) -> tuple[Array, Array]:
         """The states on the most probable inner path (T,), and its scores as in `exact.viterbi`."""
@@ -98,23 +98,28 @@ class Hidden:
 
     def sample(self, key: Array) -> tuple[Array, Array]:
         """A random path (T,), and the increments."""
-        path, log_increments = exact.sample_states(key, self.trellis)
+        path, log_increments = self.inner_sample(key)
         return self._space.named(path), log_increments
 
     def expected(self) -> tuple[Expected, Smoothed]:
         """The E step: the expected states and moves of the real steps, and `smooth`."""
-        result = self.smooth()
+        result, space, first = self._inner_smooth(), self._space, self.trellis.first
         moves = jax.tree.map(jnp.multiply, self.trellis.transition, result.transition_gradient)
         smoothed = jnp.where(self.process.real, self.trellis.repeated(result.smoothed).T, 0).T
-        return Expected(smoothed, moves, self._space.num_states, self.trellis.first), result
+        inner = Expected(smoothed, moves, space.size, first)
+        states = Expected(space.summed(smoothed), moves, space.num_states, first, inner)
+        return states, self._summed(result)
 
     def drawn(self, key: Array) -> tuple[Drawn, Array]:
         """Gibbs's counterpart of the E step: a random path with its moves, and the increments."""
-        trellis, space, moves = self.trellis, self._space, None
-        path, log_increments = exact.sample_states(key, trellis)
-        if not self._is_plain:
+        trellis, space, first, moves = self.trellis, self._space, self.process.first, None
+        path, log_increments = self.inner_sample(key)
+        inner = Drawn(path, first, space.size, key)
+        if not trellis.is_dense:
             moves = moves_along(trellis.transition, path, trellis.counted, space.size)
-        states = Drawn(space.named(path), self.process.first, space.num_states, key, moves)
+        elif not self._is_plain:
+            moves = inner.moves()
+        states = Drawn(space.named(path), first, space.num_states, key, moves, inner)
         return states, log_increments
 
     def switches(self) -> tuple[Array, Array]:
@@ -139,11 +144,26 @@ class Hidden:
         Each step with a number in `steps` (T,) takes the filtered probabilities of that step of the
         past, whatever came before. The others have -1.
         """
-        log_increments, filtered = exact.filter_states(past.trellis)
+        log_increments, filtered = past.inner_filter(steps)
         trellis, is_past = self.trellis, steps >= 0
-        log_weight = jnp.where(is_past[:, None], safe_log(filtered[steps]), trellis.log_weight)
+        log_weight = jnp.where(is_past[:, None], safe_log(filtered), trellis.log_weight)
         trellis = replace(trellis, log_weight=log_weight, first=trellis.first | is_past)
-        return replace(self, trellis=trellis), log_increments
+        return Hidden(self.process, trellis), log_increments
+
+    def inner_filter(self, steps: Array) -> Filtered:
+        """All increments, and the filtered probabilities of the inner states at these steps."""
+        log_increments, filtered = exact.filter_states(self.trellis)
+        return Filtered(log_increments, filtered[steps])
+
+    def inner_predict(self) -> tuple[Filtered, Array]:
+        """As `predict`, for the inner states."""
+        passed = exact.filter_states(self.trellis)
+        untimed = replace(self.trellis, transition=self.process.transition)
+        return passed, exact.predict_states(self.process.initial, untimed, passed.filtered)
+
+    def inner_sample(self, key: Array) -> tuple[Array, Array]:
+        """As `sample`, for the inner states."""
+        return exact.sample_states(key, self.trellis)
 
     def inner_forward(self) -> forward.Forward:
         """The plain forward recursion, from which `inner_step` can go on."""
@@ -162,6 +182,13 @@ class Hidden:
     def _is_plain(self) -> bool:
         """Whether the transition is a matrix over the reported states."""
         return self.trellis.is_dense and self._space.reported is None
+
+    def _inner_smooth(self) -> Smoothed:
+        return (independent if self.process.is_independent else exact).smooth_states(self.trellis)
+
+    def _summed(self, inner: Smoothed) -> Smoothed:
+        filtered, smoothed = map(self._space.summed, (inner.filtered, inner.smoothed))
+        return inner._replace(filtered=filtered, smoothed=smoothed)
 
     def _log_stayed(self, log_before: Array) -> Array:
         """log P(inner state at t, and the same reported state at t - 1 | earlier y), (T, N)."""

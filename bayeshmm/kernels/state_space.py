@@ -34,8 +34,8 @@ class StateSpace:
         return states[:, None] == (states if self.reported is None else self.reported)
 
     def spread(self, by_state: Array) -> Array:
-        """Values (..., K), repeated for the inner states, (..., N)."""
-        return by_state if self.reported is None else by_state[..., self.reported]
+        """Values (..., K), repeated for the inner states, (..., N), unless they are by those."""
+        return by_state if by_state.shape[-1] == self.size else by_state[..., self.reported]
 
     def summed(self, probs: Array) -> Array:
         """Probabilities of inner states (..., N) as those of the reported ones, (..., K)."""

@@ -24,9 +24,10 @@ _FEW_PRODUCTS = 9
 
 
 class States(ABC):
-    """An assignment of steps to states."""
+    """An assignment of steps to states. `inner` is the same for the inner states."""
 
     num_states: int
+    inner: Any = None
 
     @abstractmethod
     def of(self, by_state: Array) -> Array:
@@ -61,6 +62,7 @@ class Expected(States):
     counts: Array
     num_states: int
     first: Array = None
+    inner: Any = None
 
     def of(self, by_state: Array) -> Array:
         return by_state[None]
@@ -105,6 +107,7 @@ class Drawn(States):
     num_states: int
     key: Array
     counts: Any = None  # of the moves, where the path of reported states does not show them
+    inner: Any = None
 
     def of(self, by_state: Array) -> Array:
         return by_state.at[self.path].get(mode="promise_in_bounds")[:, None]

@@ -14,6 +14,7 @@ from bayeshmm.support.pytree import Array, pytree, static
 # About ten lengths a decade, placed between the round numbers around which data sets cluster.
 _SHORT = (140, 360, 720)
 _DECADE = (112, 136, 176, 224, 288, 352, 448, 560, 704, 880)
+FEWEST_AGES = 32
 
 
 @pytree
@@ -48,6 +49,7 @@ class Batch:
         among: If some state is only known to lie in a set, which states each step may have, (T, K).
         entered: If the model has exact states, whether each step is the moment of entering one.
         weight: If sequences have weights, that of each step's.
+        ages: How many ages of a stay a semi-Markov chain tells apart on these data.
     """
 
     dynamics: Any
@@ -61,6 +63,7 @@ class Batch:
     among: Array = None
     entered: Array = None
     weight: Array = None
+    ages: int = static(default=FEWEST_AGES)
 
     @classmethod
     def of(
@@ -135,7 +138,7 @@ class Batch:
 
     def rows(self, change: Callable[[Array], Array]) -> "Batch":
         """The batch with `change` applied to each array that has a row for each step."""
-        names = (field.name for field in fields(self) if field.name not in ("penalty", "refilled"))
+        names = {field.name for field in fields(self)} - {"penalty", "refilled", "ages"}
         by_step = {name: getattr(self, name) for name in names}
         return replace(self, **map_rows(change, by_step))
 

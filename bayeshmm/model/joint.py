@@ -12,10 +12,14 @@ import numpyro
 
 from bayeshmm.data import Table
 from bayeshmm.kernels.hidden import Hidden, Process
+from bayeshmm.kernels.histories import histories, history_space, remembering
+from bayeshmm.kernels.state_space import StateSpace
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.component import Component
 from bayeshmm.model.conjugate.base import Goal
 from bayeshmm.model.dynamics.base import Dynamics
+from bayeshmm.model.dynamics.class_labels import class_orders, with_classes_in
+from bayeshmm.model.dynamics.classes import ClassDynamics
 from bayeshmm.model.dynamics.initial import Initial
 from bayeshmm.model.emissions.channel import Channel
 from bayeshmm.model.emissions.family import Observed
@@ -49,6 +53,31 @@ class Joint:
     @property
     def num_states(self) -> int:
         return len(self.states)
+
+    @property
+    def memory(self) -> int:
+        """How many earlier states the observations depend on."""
+        return max((channel.memory for channel in self.channels), default=0)
+
+    @property
+    def histories(self) -> np.ndarray | None:
+        """With memory, the states now and earlier that each inner one stands for."""
+        return histories(self.num_states, self.memory) if self.memory else None
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the recursions run over the reported states, with a matrix."""
+        return self.dynamics.is_plain and not self.memory
+
+    @property
+    def has_classes(self) -> bool:
+        return isinstance(self.dynamics, ClassDynamics)
+
+    def space(self, ages: int) -> StateSpace:
+        """The inner states, on a batch with this many ages."""
+        if self.memory:
+            return history_space(self.num_states, self.memory)
+        return self.dynamics.space_with(ages)
 
     @property
     def components(self) -> tuple[Component, ...]:
@@ -148,11 +177,14 @@ class Joint:
         draws = self.unpack(packed)
         return self.pack({p.name: p.average(draws[p.name]) for p in self.parameters})
 
-    def tidied(self, packed: np.ndarray) -> np.ndarray:
-        """Packed draws (N, packed) after each family's `tidy`."""
+    def tidied(self, packed: np.ndarray, pivot: Values | None = None) -> np.ndarray:
+        """Packed draws (N, packed) after each family's `tidy`, with any classes as in `pivot`."""
         draws = self.unpack(packed)
         for channel in self.channels:
             draws |= channel.tidied(draws)
+        if self.has_classes:
+            own = self.dynamics, self.initial
+            draws = with_classes_in(own, draws, class_orders(own, draws, pivot))
         return self.pack(draws)
 
     def constrain(self, point: Array) -> tuple[Values, Array]:
@@ -229,31 +261,40 @@ class Joint:
     def process(self, params: Values, batch: Batch) -> Process:
         """P(path | params)."""
         self._require_groups(params, batch)
-        dynamics = self.dynamics
         reported = self.initial.by_step(params, batch.initial)
-        initial = dynamics.initial(params | reported, batch.dynamics, self.initial.is_stationary)
-        transition = dynamics.transition(params, batch.dynamics)
-        steps = batch.first, batch.real, batch.refilled, dynamics.is_independent, batch.weight
-        process = Process(initial, transition, dynamics.space, *steps)
-        if batch.entered is None:
-            return process
-        entering = dynamics.entering(params, batch.dynamics)
-        return replace(process, timed=jnp.where(batch.entered[:, None, None], entering, transition))
+        process = self.dynamics.process(params | reported, batch, self.initial.is_stationary)
+        return remembering(process, self.memory) if self.memory else process
 
-    def log_emission(self, params: Values, batch: Batch) -> Array:
-        """log p(y_t | state k), (T, K), with other states than a known one ruled out."""
-        self._require_groups(params, batch)
+    def log_recorded(self, batch: Batch) -> Array:
+        """The log weights (T, K) that rule out other states than those known."""
         known, states = batch.known, jnp.arange(self.num_states, dtype=batch.known.dtype)
         total = jnp.where((known >= 0) & (known != states[:, None]), batch.penalty, 0).T
-        if batch.among is not None:
-            total = jnp.where(batch.among, total, -jnp.inf)
+        return total if batch.among is None else jnp.where(batch.among, total, -jnp.inf)
+
+    def log_emission(self, params: Values, batch: Batch, histories: Array = None) -> Array:
+        """log p(y_t, what is recorded | state k), (T, K); or given the `histories`, (T, N)."""
+        self._require_groups(params, batch)
+        total = _by_history(self.log_recorded(batch), histories)
         for channel, observed in self.with_data(batch):
-            total += channel.log_density(params, observed, self.num_states)
+            total += channel.log_density(params, observed, self.num_states, histories)
         return total
+
+    def one_step(self, params: Values, batch: Batch) -> tuple[Array, Array]:
+        """P(state at t | earlier y, and what is recorded of it), or that of `histories`.
+
+        The increments of the log-likelihood come with it.
+        """
+        hidden = self.hidden(params, batch)
+        passed, predicted = hidden.inner_predict() if self.memory else hidden.predict()
+        allowed = jnp.exp(_by_history(self.log_recorded(batch), self.histories))
+        weights = allowed * (predicted + 1e-300)
+        return weights / weights.sum(1, keepdims=True), passed.log_increments
 
     def hidden(self, params: Values, batch: Batch, extra: Array = 0.0) -> Hidden:
         """P(path | data, known states, params), with `extra` added to the log emissions."""
-        return self.process(params, batch).given(self.log_emission(params, batch) + extra)
+        extra = _by_history(extra, self.histories) if jnp.ndim(extra) else extra
+        log_emission = self.log_emission(params, batch, self.histories) + extra
+        return self.process(params, batch).given(log_emission)
 
     def log_prior(self, params: Values, sampling: Array = True) -> Array:
         """Up to a constant. With `sampling` false, the density whose mode is the MAP estimate."""
@@ -264,15 +305,19 @@ class Joint:
     # The generative model.
 
     def simulate(self, key: Array, params: Values, batch: Batch) -> tuple[Array, list[Array]]:
-        """A path and each channel's observations. Only lengths and covariates come from `batch`."""
+        """An inner path, and each channel's observations. `batch` gives lengths and covariates."""
         path_key, *keys = jax.random.split(key, 1 + len(self.channels))
-        path = self.process(params, batch).sample(path_key)
+        path = self.process(params, batch).inner_sample(path_key)
         return path, self.emit(keys, params, batch, path)
 
     def emit(self, keys: list[Array], params: Values, batch: Batch, path: Array) -> list[Array]:
-        """Each channel's observations along `path`, with a key for each."""
+        """Each channel's observations along an inner `path`, with a key for each."""
+        states = self.space(batch.ages).named(path)
+        earlier = None if self.histories is None else jnp.asarray(self.histories)[path]
         return [
-            channel.sample(key, params, observed, path, self.num_states)
+            channel.sample(
+                key, params, observed, earlier if channel.memory else states, self.num_states
+            )
             for (channel, observed), key in zip(self.with_data(batch), keys, strict=True)
         ]
 
@@ -300,8 +345,12 @@ class Joint:
                 numpyro.factor("log_likelihood", joint.hidden(params, data).log_likelihood())
                 return
             path, values = joint.simulate(numpyro.prng_key(), params, data)
-            numpyro.deterministic("state", path[:steps])
+            numpyro.deterministic("state", joint.space(data.ages).named(path)[:steps])
             for channel, y in zip(joint.channels, values, strict=True):
                 numpyro.deterministic(f"{channel.prefix}observed", y[:steps])
 
         return model
+
+
+def _by_history(by_state: Array, histories: Array) -> Array:
+    return by_state if histories is None else by_state[:, histories[:, 0]]

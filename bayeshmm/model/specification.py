@@ -18,20 +18,29 @@ from bayeshmm.model.joint import Joint
 from bayeshmm.model.needs import Needs
 from bayeshmm.model.parameters.labelled import own_copy
 from bayeshmm.model.parameters.parameter import distinct_labels
-from bayeshmm.model.terms.stated import Pooled, needs_of
+from bayeshmm.model.terms.stated import needs_of
 from bayeshmm.support.pytree import Values
 
 MAX_STATES = 1000
-
-
-def _is_plain_pooled(argument: Any) -> bool:
-    return isinstance(argument, Pooled) and argument.is_plain
+MAX_HISTORIES = 4096
 
 
 def require_few_states(states: tuple) -> tuple:
     if len(states) > MAX_STATES:
         raise ValueError(f"The limit is {MAX_STATES:,} states, got {len(states):,}.")
     return states
+
+
+def _require_room_for_histories(joint: Joint, moves: DynamicsSpec) -> None:
+    if not joint.dynamics.is_plain or joint.dynamics.is_continuous or not moves.has_memory:
+        raise ValueError(
+            "Mean-adjusted lags need Transitions or LogitTransitions. Here, use plain Lags."
+        )
+    if joint.num_states ** (1 + joint.memory) > MAX_HISTORIES:
+        raise ValueError(
+            f"Mean-adjusted lags follow every run of {1 + joint.memory} states, and the limit is "
+            f"{MAX_HISTORIES:,} such runs. Use fewer lags or states, or plain Lags."
+        )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -109,6 +118,11 @@ class Specification:
         others = (*moves.needs.columns, *needs.groups, *needs.covariates, *needs.at_start)
         channels = self._bind_channels(others, table, values, priors)
         joint = Joint(self.states, dynamics, initial, channels, np.array(True), np.array(True))
+        if joint.memory:
+            _require_room_for_histories(joint, moves)
+        elif table is not None:
+            # Hamilton's form lets the chain run in over its lags, from the first row's matrix.
+            initial.require_one_matrix(table)
         names = [parameter.name for parameter in joint.parameters]
         for name in (name for name in names if names.count(name) > 1):
             raise ValueError(
@@ -137,9 +151,7 @@ class Specification:
     def _require_all(self, values: Values) -> None:
         needed = self.transitions.free_names(self.states, self.initial)
         for key, family in self.families.items():
-            free = [name for name in family.parameters if name not in family.fixed]
-            free += [f"{n}_spread" for n, x in family.arguments.items() if _is_plain_pooled(x)]
-            needed += [prefix_of(key) + name for name in free]
+            needed += [prefix_of(key) + name for name in family.free_names]
         if missing := [name for name in needed if name not in values]:
             raise ValueError(f"Values are needed for {missing}; got {list(values)}.")
 

@@ -22,10 +22,12 @@ class At:
 
     Attributes:
         several: Whether any was given as an array rather than a single value.
+        dim: What to call their dimension, which may be the name of a column.
     """
 
     columns: dict[Any, np.ndarray]
     several: bool
+    dim: str = "at"
 
     @classmethod
     def of(cls, at: Any, valid: tuple, what: str) -> "At":
@@ -65,9 +67,13 @@ class At:
 
     def labelled(self, values: np.ndarray, axes: Axes, name: str) -> "xr.DataArray":
         """Values (chain, draw, at, ...) on ([chain, draw,] [at,] `axes`)."""
+        from bayeshmm.results.arrays import Implied
+
         values = values if values.shape[0] * values.shape[1] > 1 else values[0, 0]
         result = labelled(values, (("at", tuple(range(self.count))), *axes), name)
         taken = {"chain", "draw", "at", "state", "from_state", "to_state", name, *dict(axes)}
         coords = {f"at_{c}" if c in taken else c: ("at", x) for c, x in self.columns.items()}
-        result = result.assign_coords(coords)
+        result = Implied(result.assign_coords(coords))
+        if self.dim != "at":
+            return result.swap_dims(at=self.dim).drop_vars("at")
         return result if self.several else result.isel(at=0).drop_vars("at")

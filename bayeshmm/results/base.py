@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from bayeshmm.data import Table
+from bayeshmm.inference.ages import with_enough_ages
 from bayeshmm.inference.over_draws import Answer, Query, over_draws, require_possible
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.joint import Joint
@@ -14,6 +15,7 @@ from bayeshmm.model.reading import table_for
 from bayeshmm.model.specification import Specification
 from bayeshmm.results.labels import dataset
 from bayeshmm.support.masks import first_true
+from bayeshmm.support.precision import double
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -67,6 +69,7 @@ class Fitted:
         """`params`, packed."""
         return self.joint.average(self.flat)
 
+    @double
     def prepare(self, data: Any, given: Any = None, padded: bool = True) -> Prepared:
         """Check `data`, by default the training data, and put any earlier data before it."""
         if data is None and self.table is None:
@@ -74,7 +77,7 @@ class Fitted:
         if data is None and given is None:
             return self._training
         table = table_for(self.model, self.table if data is None else data, given)
-        return Prepared(table, self.joint.read(table, padded))
+        return self._read(table, padded)
 
     def ask(self, query: Query, batch: Batch, extra: Any = None, seed: int = 0) -> Answer:
         """The answers to `query`, combined over all draws."""
@@ -92,4 +95,8 @@ class Fitted:
     @cached_property
     def _training(self) -> Prepared:
         assert self.table is not None
-        return Prepared(self.table, self.joint.read(self.table))
+        return self._read(self.table, True)
+
+    def _read(self, table: Table, padded: bool) -> Prepared:
+        batch = self.joint.read(table, padded)
+        return Prepared(table, with_enough_ages(self.joint, batch, self.flat))

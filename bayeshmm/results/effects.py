@@ -12,9 +12,11 @@ from scipy.special import ndtri
 from bayeshmm.data.column import show_all
 from bayeshmm.inference.compiling import compiled
 from bayeshmm.model.component import Component
+from bayeshmm.model.dynamics.class_labels import CLASS
 from bayeshmm.model.dynamics.rate_matrix import RATE
 from bayeshmm.model.joint import Joint
 from bayeshmm.model.parameters.parameter import entry_name
+from bayeshmm.model.terms.deviations import Deviations
 from bayeshmm.model.terms.predictor import Effect
 from bayeshmm.results import blocks
 from bayeshmm.results.at import At
@@ -43,7 +45,7 @@ def parameter(fit: Fitted, name: str, at: Any = None) -> "xr.DataArray":
     number, component = _owner(fit.joint, name)
     (own,) = (p for p in component.parameters if p.name == name)
     at, axes = At.of(at, columns_of(fit, name), f"{name} depends"), own.axes
-    if effects_on(fit, name) and not {"state", "from_state"} & set(own.dims):
+    if effects_on(fit, name) and not {"state", "from_state", CLASS} & set(own.dims):
         axes = (("state", fit.states), *axes)
     shape = (len(fit.flat), at.count, *(len(labels) for _, labels in axes))
     sizes = {"draws": shape[0], "values of at=": at.count, "entries": int(np.prod(shape[2:]))}
@@ -86,7 +88,8 @@ def effects_on(fit: Fitted, name: str) -> list[Effect]:
     """Those that make a parameter vary."""
     if name == "transition":
         return fit.joint.dynamics.effects
-    return [effect for effect in _owner(fit.joint, name)[1].effects if effect.baseline == name]
+    own = (effect for effect in _owner(fit.joint, name)[1].effects if effect.baseline == name)
+    return [effect for effect in own if not isinstance(effect, Deviations)]
 
 
 def columns_of(fit: Fitted, name: str) -> tuple:

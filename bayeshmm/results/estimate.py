@@ -128,7 +128,8 @@ class Estimate(Fit):
         require_draws(1, require_count("num_samples", num_samples), len(self.centre))
         if not 0 < self.joint.num_free <= limits.MAX_FREE:
             raise NotIdentifiedError(f"This needs from 1 to {limits.MAX_FREE:,} free parameters.")
-        packed = self.joint.tidied(self._curvature.draws(num_samples, seed))
+        draws = self._curvature.draws(num_samples, seed)
+        packed = self.joint.tidied(draws, self.joint.unpack(self.centre))
         return Approximation(self.model, self.joint, packed[None], self.table, self.method)
 
     @double
@@ -137,6 +138,8 @@ class Estimate(Fit):
         order = matching_order(self, other)
         labelled = Labelled(self.labelled.occupancy[order])
         packed = relabel.in_order(self.joint, self.packed, order)
+        if self.joint.has_classes:
+            packed = self.joint.tidied(packed[0], other.joint.unpack(other.centre))[None]
         return replace(self, packed=packed, labelled=labelled)
 
     @property

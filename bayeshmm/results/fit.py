@@ -7,10 +7,11 @@ import pandas as pd
 
 from bayeshmm.results.base import Fitted
 from bayeshmm.results.checks import predictive, residuals
-from bayeshmm.results.dynamics import implied, occupancy
+from bayeshmm.results.dynamics import implied, membership, occupancy
 from bayeshmm.results.effects import hazard_ratios, parameter
 from bayeshmm.results.labels import entry_names
 from bayeshmm.results.plots import effects, emissions, graph, predictions, states, transitions
+from bayeshmm.results.plots.dwell import plot_dwell
 from bayeshmm.results.plots.prevalence import plot_prevalence
 from bayeshmm.results.prediction import forecast, simulation
 from bayeshmm.results.printing import Printed, Section
@@ -34,6 +35,7 @@ class Fit(Fitted, Printed):
     sample_states = paths.sample_states
     segments = paths.segments
     switch_probability = paths.switch_probability
+    classify = membership.classify
     stream = stream.stream
     simulate = simulation.simulate
     forecast = forecast.forecast
@@ -44,6 +46,7 @@ class Fit(Fitted, Printed):
     transition_matrix = implied.transition_matrix
     stationary = implied.stationary
     dwell_time = implied.dwell_time
+    dwell_distribution = implied.dwell_distribution
     first_passage_time = implied.first_passage_time
     transition_rates = implied.transition_rates
     hazard_ratios = hazard_ratios
@@ -54,6 +57,7 @@ class Fit(Fitted, Printed):
     plot_stationary = transitions.plot_stationary
     plot_effect = effects.plot_effect
     plot_prevalence = plot_prevalence
+    plot_dwell = plot_dwell
     plot_graph = graph.plot_graph
     plot_states = states.plot_states
     plot_emissions = emissions.plot_emissions

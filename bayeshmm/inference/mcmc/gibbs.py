@@ -52,9 +52,9 @@ def sweep(
     for (component, _, _), values in zip(work, moved, strict=True):
         drawn |= component.prefixed(values)
     drawn = joint.complete(drawn)
-    if joint.initial.is_stationary:
+    if joint.initial.is_stationary and joint.dynamics.conjugate is not None:
         # The conjugate draw ignores the first states, so it is a Metropolis proposal.
-        starts = states.among(batch.starts)
+        starts = states.inner.among(batch.starts).reshape(params["initial"].shape)
         log_ratio = (xlogy(starts, drawn["initial"]) - xlogy(starts, params["initial"])).sum()
         accept = jnp.log(jax.random.uniform(accept_key)) < log_ratio
         for name in ("transition", "initial"):

@@ -50,9 +50,11 @@ class Problem:
         target = ascent.Objective(self.joint, self.batch, False)
         return target.at(ascent.unconstrain(self.joint, packed)).fit
 
-    def from_guess(self, guess: np.ndarray, weight: float, tick: Tick) -> np.ndarray:
+    def from_guess(
+        self, guess: np.ndarray, weight: float, tick: Tick, near: Values | None = None
+    ) -> np.ndarray:
         """Parameters for a guess of the states, where other states have the log `weight`."""
-        packed = self.guide.pack(self.guide.start)
+        packed = self.guide.pack(self.guide.start | (near or {}))
         if told_apart(self.guide):
             # A state whose own prior lies far from the data would lose every step to a soft guess.
             packed = self._guided(self.guide, guess, _FIRM, packed, tick)

@@ -21,7 +21,7 @@ def forgets(joint: Joint) -> bool:
 
     Long data are then worth cutting into lanes and windows.
     """
-    if joint.dynamics.is_independent or not joint.dynamics.is_plain or parallel.on_accelerator():
+    if joint.dynamics.is_independent or not joint.is_plain or parallel.on_accelerator():
         return False
     moves = joint.dynamics.possible
     return bool(moves.all() or long_run.is_primitive(moves))
@@ -57,7 +57,7 @@ def for_fitting(joint: Joint, batch: Batch, start: np.ndarray | None = None) -> 
     it would meet. Only packed `start` values may be there already.
     """
     prior = joint.dynamics.conjugate
-    if not isinstance(prior, Dirichlet) or joint.dynamics.effects or not joint.dynamics.is_plain:
+    if not isinstance(prior, Dirichlet) or joint.dynamics.effects or not joint.is_plain:
         return batch
     rarest = 1 if start is None else joint.unpack(start)[prior.name].min()
     refilled = prior.concentration.min() >= _ENOUGH_COUNTS and rarest >= least_safe_move(float)

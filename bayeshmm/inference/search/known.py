@@ -6,12 +6,12 @@ from bayeshmm.model.joint import Joint
 
 
 def reveals_states(joint: Joint, batch: Batch) -> bool:
-    """Whether the data give the state of every step."""
+    """Whether the data give the state of every step, and so leave no class open either."""
     revealed = ~batch.real | (batch.known >= 0)
     for channel, observed in joint.with_data(batch):
         if isinstance(channel, Visible):
             revealed = revealed | observed["seen"]
-    return bool(revealed.all())
+    return bool(revealed.all()) and not joint.has_classes
 
 
 def hides_nothing(joint: Joint, batch: Batch) -> bool:

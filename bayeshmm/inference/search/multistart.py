@@ -241,7 +241,8 @@ def _run_from_guess(
         packed = problem.guide.pack(problem.guide.start)
     else:
         weight = _WEIGHTS[number % len(_WEIGHTS)]
-        packed = problem.from_guess(guesser.guess(number, seed), weight, tick)
+        near = problem.joint.dynamics.scattered(np.random.default_rng([seed, number, 1]))
+        packed = problem.from_guess(guesser.guess(number, seed), weight, tick, near)
     return problem.climb(steps, _ROUGH, begin_at(packed), tick)
 
 

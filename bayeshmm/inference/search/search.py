@@ -5,6 +5,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from bayeshmm.inference.ages import with_enough_ages
 from bayeshmm.inference.labels.relabel import in_order, matching
 from bayeshmm.inference.labels.symmetry import Symmetry, state_axes
 from bayeshmm.inference.optimise.optimum import Optimum, begin_at, best_first
@@ -14,9 +15,11 @@ from bayeshmm.inference.search.known import reveals_states
 from bayeshmm.inference.search.multistart import WAVE, Multistart
 from bayeshmm.inference.search.stretches import Stretches
 from bayeshmm.model.batch import Batch
+from bayeshmm.model.dynamics.initial import bind_initial
 from bayeshmm.support.workers import Workers, no_tick
 
-_FINALISTS = 7
+_FINALISTS, _BESIDES = 7, 3
+_ROUGH_AGES = 1e-3  # what the cut-off may do to the log-likelihood at a start
 
 
 @dataclass
@@ -96,6 +99,31 @@ class Search:
         )
 
     def _from_guesses(self, restarts: int | None) -> list[Optimum]:
+        if (restarts or WAVE) < WAVE or not (starts := self._from_simpler()):
+            return self._from_own_guesses(restarts)
+        # The plain chain's search was a whole one, so by default a few more guesses will do.
+        return self.merged(self.finish(starts), self._from_own_guesses(restarts or _BESIDES))
+
+    def _from_simpler(self) -> list[np.ndarray]:
+        """Optima of any plain chain that the dynamics contain, which no fit may fall below."""
+        joint = self.problem.joint
+        if (dynamics := joint.dynamics.simpler()) is None:
+            return []
+        initial = joint.initial
+        if initial.is_stationary:
+            initial = bind_initial("stationary", joint.states, dynamics, None, {}, True)
+        plain = replace(joint, dynamics=dynamics, initial=initial)
+        guide = replace(self.problem.guide, dynamics=dynamics, initial=initial).for_estimator(
+            "start"
+        )
+        plain = plain.for_estimator("start" if joint.uses_prior else "ml")
+        batch = replace(self.problem.batch, dynamics=None)
+        about = Problem(plain, guide, batch), Symmetry.of(plain, batch)
+        search = Search(*about, self.workers, self.max_iter, self.tol, self.seed)
+        found = [plain.unpack(optimum.packed) for optimum in search.run(None, None)[:2]]
+        return [joint.pack(joint.start | x | joint.dynamics.start_from(x)) for x in found]
+
+    def _from_own_guesses(self, restarts: int | None) -> list[Optimum]:
         stretches = Stretches.of(self.problem.joint, self.problem.batch)
         if stretches is None:
             return self._finish_best(self._whole.run(restarts))
@@ -162,8 +190,17 @@ class Search:
         return [end for end in few if end.objective >= few[0].objective - self.margin]
 
     def _to_the_top(self, starts: list[Optimum]) -> list[Optimum]:
-        task = partial(self.problem.finish, self.max_iter, self.tol)
-        return self._whole.distinct(self._whole.each(task, starts, "Climbing", 200))
+        """Each start climbed, and again with more ages for as long as the best needs them."""
+        joint, multistart = self.problem.joint, self._whole
+        batch = with_enough_ages(joint, self.problem.batch, starts[0].packed, _ROUGH_AGES)
+        while True:
+            if batch is not multistart.problem.batch:
+                multistart = self._multistart_on(batch)
+            task = partial(multistart.problem.finish, self.max_iter, self.tol)
+            starts = multistart.distinct(multistart.each(task, starts, "Climbing", 200))
+            batch = with_enough_ages(joint, batch, starts[0].packed) if starts else batch
+            if batch is multistart.problem.batch:
+                return starts
 
     @cached_property
     def _whole(self) -> Multistart:

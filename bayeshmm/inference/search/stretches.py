@@ -9,7 +9,7 @@ from bayeshmm.model.batch import Batch
 from bayeshmm.model.joint import Joint
 
 _PART_STEPS = 20_000  # longer data are searched on a part
-_PART_IN_CONTINUOUS_TIME = 2500  # where a step costs a matrix exponential
+_PART_OF_COSTLY_STEPS = 2500  # where each takes a matrix exponential, or many ages
 _STRETCH = 250
 _WINDOWS = (5, 25, 125)  # the lengths of episode that are looked for
 _UNUSUAL = 8  # the most stretches that each length adds, at each extreme
@@ -27,14 +27,16 @@ class Stretches:
     def of(cls, joint: Joint, batch: Batch) -> "Stretches | None":
         """None if the data go whole. Stretches are whole sequences where beginnings matter."""
         steps = int(batch.real.sum())
-        part = _PART_IN_CONTINUOUS_TIME if joint.dynamics.is_continuous else _PART_STEPS
+        dynamics = joint.dynamics.simpler() or joint.dynamics
+        is_costly = dynamics.is_continuous or dynamics is not joint.dynamics
+        part = _PART_OF_COSTLY_STEPS if is_costly else _PART_STEPS
         stride = min(steps // part, 100)
         if stride < 2:
             return None
         sequence = batch.first[:steps].cumsum() - 1
         if sequence[-1] > 20 * stride and np.bincount(sequence).max() < part / 10:
             return cls(batch, sequence, stride)
-        can_begin_anywhere = joint.dynamics.is_plain and joint.dynamics.possible.all()
+        can_begin_anywhere = dynamics.is_plain and dynamics.possible.all()
         if not (can_begin_anywhere and np.all(joint.start.get("initial", 1))):
             return None
         return cls(batch, np.arange(steps) // _STRETCH, stride)

@@ -9,6 +9,7 @@ from bayeshmm.kernels.arithmetic import finite_or_zero, log_sum
 from bayeshmm.kernels.operators import Operator, in_logs
 from bayeshmm.kernels.trellis import Trellis
 from bayeshmm.kernels.xla.loops import scan
+from bayeshmm.support.limits import require_steps
 
 
 class Forward(NamedTuple):
@@ -21,6 +22,7 @@ class Forward(NamedTuple):
 
 def forward(trellis: Trellis) -> Forward:
     """The recursion over all steps."""
+    require_steps(*trellis.log_weight.shape)
     transition = in_logs(trellis.transition)
 
     def each(log_filtered: Array, t: Array, row: tuple[Array, Array]) -> tuple[Array, Forward]:

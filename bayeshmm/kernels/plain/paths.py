@@ -8,6 +8,7 @@ from jax import Array, lax
 from bayeshmm.kernels.arithmetic import finite_or_zero, normalise
 from bayeshmm.kernels.operators import in_logs
 from bayeshmm.kernels.trellis import Trellis
+from bayeshmm.support.limits import require_steps
 
 
 def viterbi(trellis: Trellis) -> tuple[Array, Array]:
@@ -15,6 +16,7 @@ def viterbi(trellis: Trellis) -> tuple[Array, Array]:
 
     Those weights are up to a constant for each step, and all -inf at a step that no path reaches.
     """
+    require_steps(*trellis.log_weight.shape)
     transition = in_logs(trellis.transition)
 
     def step(before: Array, t: Array) -> tuple[Array, Array]:

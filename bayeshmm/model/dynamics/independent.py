@@ -63,8 +63,8 @@ class Independent(DynamicsSpec):
         self._slot(states)
 
     def bind(self, states: tuple, table: Table | None, values: Values, priors: bool) -> Dynamics:
-        parameters, prior = bind_probabilities(self._slot(states), values, priors)
-        return IndependentDynamics(parameters, prior, "", len(states))
+        weights, prior = bind_probabilities(self._slot(states), values, priors)
+        return IndependentDynamics((weights,), prior, "", len(states))
 
     def bind_initial(self, *arguments: Any) -> Initial:
         return Initial((), None, "")
@@ -73,7 +73,7 @@ class Independent(DynamicsSpec):
         return [*self.names] if self._slot(states).fixed is None else []
 
     def describe(self, states: tuple) -> str:
-        return describe_initial(self.weights, states)
+        return describe_initial(self.weights, self._slot(states))
 
     def lines(self, states: tuple, initial: Any) -> list[str]:
         return [f"weights: {self.describe(states)}"]

@@ -12,13 +12,13 @@ from bayeshmm.model.component import Component
 from bayeshmm.model.conjugate.dirichlet import Dirichlet
 from bayeshmm.model.dynamics import long_run
 from bayeshmm.model.needs import Needs
-from bayeshmm.model.parameters.parameter import Parameter, Shared, checked
+from bayeshmm.model.parameters.parameter import Axes, Parameter, Shared, checked
 from bayeshmm.model.parameters.priors import show
 from bayeshmm.model.parameters.slot import Slot
 from bayeshmm.model.parameters.transforms import Simplex
 from bayeshmm.model.terms.binding import bind_terms
 from bayeshmm.model.terms.design import Design
-from bayeshmm.model.terms.stated import baseline_of, needs_of, refuse_lags, terms_of
+from bayeshmm.model.terms.stated import Term, baseline_of, needs_of, refuse_lags, terms_of
 from bayeshmm.model.terms.target import SLOPE_SCALE, Target
 from bayeshmm.support.pytree import Array, Values, pytree, static, unseen
 
@@ -40,6 +40,16 @@ class Initial(Component):
             design.matrix(table, table.is_first)
         inputs = [effect.read(table, table.is_first) for effect in self.effects]
         return {"effects": inputs} if inputs else None
+
+    def require_one_matrix(self, table: Table) -> None:
+        """Raise ValueError if a stationary start meets a covariate that changes in a sequence."""
+        for column in (column for design in self.designs for column in design.columns):
+            if not table.is_constant(column):
+                raise ValueError(
+                    "initial='stationary' needs one transition matrix for each sequence, but the "
+                    f"covariate {column!r} changes it within one. Leave initial out to estimate "
+                    "it, or give its probabilities."
+                )
 
     def for_terms(self, table: Table) -> tuple[Table, np.ndarray]:
         return table, table.is_first
@@ -66,8 +76,8 @@ class Stationary(Parameter):
         return "initial = stationary"
 
 
-def initial_slot(initial: Any, states: tuple, name: str = "initial") -> Slot:
-    """The checked `initial` argument of a model, or a mixture's `weights`."""
+def initial_slot(initial: Any, states: tuple, name: str = "initial", outer: Axes = ()) -> Slot:
+    """The checked `initial` argument of a model, or a mixture's `weights` after `outer`."""
     refuse_lags(terms_of(initial), name)
     if terms_of(initial) and isinstance(initial := baseline_of(initial), Shared):
         raise ValueError(f"{name} sums to 1 over the states, so it cannot be Shared.")
@@ -79,7 +89,7 @@ def initial_slot(initial: Any, states: tuple, name: str = "initial") -> Slot:
     if isinstance(initial, dist.Distribution) and not isinstance(initial, dist.Dirichlet):
         raise ValueError(f"A prior for {name} must be a Dirichlet, got {type(initial).__name__}.")
     argument = None if isinstance(initial, str) else initial
-    return Slot.of(name, (("state", states),), constraints.simplex, argument)
+    return Slot.of(name, (*outer, ("state", states)), constraints.simplex, argument)
 
 
 def bind_initial(
@@ -88,15 +98,22 @@ def bind_initial(
     """The component for these states, fixed at `values` where they give it."""
     slot = initial_slot(initial, states)
     if isinstance(initial, str):
-        return _stationary(slot, dynamics, table)
-    (baseline,), prior = bind_probabilities(slot, values, priors)
-    if not terms_of(initial):
-        return Initial((baseline,), prior, "")
+        return _stationary(slot, dynamics)
+    return Initial(*bind_with_terms(slot, terms_of(initial), table, values, priors), "")
+
+
+def bind_with_terms(
+    slot: Slot, terms: tuple[Term, ...], table: Table | None, values: Values, priors: bool
+) -> tuple[tuple[Parameter, ...], Dirichlet | None]:
+    """`bind_probabilities`, and after them terms on their log-odds, read at each first step."""
+    baseline, prior = bind_probabilities(slot, values, priors)
+    if not terms:
+        return (baseline,), prior
     odds, first = Simplex.of(baseline.start > 0), None if table is None else table.is_first
     about = odds, 1.0, SLOPE_SCALE, table, first, values
     is_centred = slot.fixed is None and slot.partly is None
-    target = Target("initial", baseline, slot.axes, *about, is_centred, odds)
-    return Initial((baseline, *bind_terms(target, terms_of(initial))), prior, "")
+    target = Target(slot.name, baseline, slot.axes, *about, is_centred, odds)
+    return (baseline, *bind_terms(target, terms)), prior
 
 
 def initial_needs(initial: Any) -> Needs:
@@ -104,17 +121,10 @@ def initial_needs(initial: Any) -> Needs:
     return Needs(groups=needs.groups, at_start=needs.covariates)
 
 
-def _stationary(slot: Slot, dynamics: Any, table: Table | None) -> Initial:
+def _stationary(slot: Slot, dynamics: Any) -> Initial:
     states = slot.axes[0][1]
     long_run.require_one_closed_class(dynamics.possible, states)
     designs = tuple(effect.design for effect in dynamics.effects)
-    for column in (column for design in designs for column in design.columns):
-        if table is not None and not table.is_constant(column):
-            raise ValueError(
-                "initial='stationary' needs one transition matrix for each sequence, but the "
-                f"covariate {column!r} changes it within one. Leave initial out to estimate it, or "
-                "give its probabilities."
-            )
     has_matrix = any(p.name == "transition" for p in dynamics.parameters)
     own = (Stationary("initial", slot.axes, slot.full(1 / len(states))),) if has_matrix else ()
     return Initial(own, None, "", True, designs)
@@ -122,19 +132,18 @@ def _stationary(slot: Slot, dynamics: Any, table: Table | None) -> Initial:
 
 def bind_probabilities(
     slot: Slot, values: Values, priors: bool
-) -> tuple[tuple[Parameter], Dirichlet | None]:
+) -> tuple[Parameter, Dirichlet | None]:
     """A distribution over the states, with its prior unless it is fixed."""
     if slot.name in values:
         given = checked(slot.name, values[slot.name], slot.axes, slot.constraint)
-        return (Parameter(slot.name, slot.axes, given),), None
+        return Parameter(slot.name, slot.axes, given), None
     if slot.fixed is not None:
-        return (slot.independent(None),), None
+        return slot.independent(None), None
     prior = slot.dirichlet(slot.name, priors)
-    return (slot.under_conjugate(*prior.typical()[slot.name]),), prior
+    return slot.under_conjugate(*prior.typical()[slot.name]), prior
 
 
-def describe_initial(initial: Any, states: tuple) -> str:
-    slot = initial_slot(initial, states)
+def describe_initial(initial: Any, slot: Slot) -> str:
     if isinstance(initial, str):
         return initial
     baseline = slot.dirichlet("") if slot.fixed is None else f"fixed at {show(slot.fixed)}"

@@ -15,6 +15,7 @@ from bayeshmm.data.column import show_all
 from bayeshmm.kernels.arithmetic import largest, sum_states
 from bayeshmm.model.dynamics import long_run
 from bayeshmm.model.dynamics.base import DynamicsSpec
+from bayeshmm.model.dynamics.distinct import by_step, distinct, rows_in
 from bayeshmm.model.dynamics.logit_coefficients import Intercepts, MoveCoefficients, describe_rows
 from bayeshmm.model.dynamics.markov import MarkovDynamics, Transitions, move_axes
 from bayeshmm.model.needs import Needs
@@ -50,16 +51,15 @@ class LogitDynamics(MarkovDynamics):
         return np.asarray(self.allowed)
 
     def read(self, table: Table) -> dict:
-        # No move leads into a first step, but a stationary start reads its matrix.
-        known = np.all([effect.design.known(table) for effect in self.effects], 0)
-        return {"effects": [effect.read(table, known | ~table.is_first) for effect in self.effects]}
+        effects = {"effects": self.effects_of_moves(table)}
+        return effects | distinct(effects, table.num_steps)
 
     def transition(self, params: Values, inputs: Any) -> Array:
         # Steps are the last axis until the end, so that all of this is vectorised.
-        logits = self.predictors(inputs)[COEF].total(params)
+        logits = self.predictors(rows_in(inputs))[COEF].total(params)
         logits = jnp.where(self.allowed[..., None], logits, -jnp.inf)
         odds = jnp.exp(logits - lax.stop_gradient(largest(logits, 1))[:, None])
-        return jnp.moveaxis(odds * (1 / sum_states(odds, 1))[:, None], -1, 0)
+        return by_step(jnp.moveaxis(odds * (1 / sum_states(odds, 1))[:, None], -1, 0), inputs)
 
     def initial(self, params: Values, inputs: Any, is_stationary: bool) -> Array:
         if is_stationary:

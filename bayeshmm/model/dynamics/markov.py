@@ -1,7 +1,7 @@
 """Transition matrices with Dirichlet rows."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -118,27 +118,29 @@ class Transitions(DynamicsSpec):
     def bind(
         self, states: tuple, table: Table | None, values: Values, priors: bool
     ) -> MarkovDynamics:
-        axes, prior = move_axes(states), self._prior(states, priors)
-        matrix = start = prior.typical()["transition"][0]
-        odds = Simplex.around(prior.concentration > 0, prior.fixed)
-        if "transition" in values:
-            matrix = checked("transition", values["transition"], axes, constraints.simplex)
-            odds = Simplex.around((prior.concentration > 0) & (matrix > 0), prior.fixed)
-        is_free = "transition" not in values and prior.concentration.any()
-        parameters = [Parameter("transition", axes, matrix, odds if is_free else None)]
+        matrix, prior = self.bind_matrix("transition", states, values, priors)
+        parameters = [matrix]
         if self.pooled_by is not None:
+            odds = Simplex.around((prior.concentration > 0) & (matrix.start > 0), prior.fixed)
             about = odds, 1.0, 1.0, table, None, values, True, odds, constraints.simplex
-            target = Target("transition", parameters[0], axes, *about)
+            target = Target("transition", matrix, matrix.axes, *about)
             parameters += bind_group_values(target, Pooled(self.pooled_by))
-        for p in parameters[::2]:
-            is_wrong = (prior.concentration == 0) & (abs(p.start - start) > TYPED * (start > 0))
-            for *group, i, j in np.argwhere(is_wrong)[:1]:
-                why = f"fixed= sets to {start[i, j]:g}" if start[i, j] else "allowed= forbids"
-                raise ValueError(
-                    f"{p.name} gives probability {p.start[*group, i, j]:g} to the move from "
-                    f"{states[i]!r} to {states[j]!r}, which {why}."
-                )
+            _require_allowed(parameters[-1], prior, states)
+        is_free = matrix.transform is not None
         return MarkovDynamics(tuple(parameters), prior if is_free else None, "", len(states))
+
+    def bind_matrix(
+        self, name: str, states: tuple, values: Values, priors: bool
+    ) -> tuple[Parameter, Dirichlet]:
+        """A matrix of moves under this name, fixed if `values` gives it, and its prior."""
+        axes, prior = move_axes(states), replace(self._prior(states, priors), name=name)
+        if name in values:
+            matrix = Parameter(name, axes, checked(name, values[name], axes, constraints.simplex))
+            _require_allowed(matrix, prior, states)
+            return matrix, prior
+        odds = Simplex.around(prior.concentration > 0, prior.fixed)
+        start = prior.typical()[name][0]
+        return Parameter(name, axes, start, odds if prior.concentration.any() else None), prior
 
     def describe(self, states: tuple) -> str:
         return f"rows ~ {self._prior(states, True)}{self.describe_pooling()}"
@@ -156,6 +158,26 @@ class Transitions(DynamicsSpec):
 
     def describe_pooling(self) -> str:
         return "" if self.pooled_by is None else f"; pooled by {show_label(self.pooled_by)}"
+
+
+def _require_allowed(given: Parameter, prior: Dirichlet, states: tuple) -> None:
+    usual = prior.typical()[prior.name][0]
+    is_wrong = (prior.concentration == 0) & (abs(given.start - usual) > TYPED * (usual > 0))
+    for *group, i, j in np.argwhere(is_wrong)[:1]:
+        why = f"fixed= sets to {usual[i, j]:g}" if usual[i, j] else "allowed= forbids"
+        why = "is no change of state" if prior.name != "transition" and i == j else why
+        raise ValueError(
+            f"{given.name} gives probability {given.start[*group, i, j]:g} to the move from "
+            f"{states[i]!r} to {states[j]!r}, which {why}."
+        )
+
+
+def direct_moves(allowed: Any, states: tuple) -> np.ndarray:
+    """The checked mask of changes of state. The diagonal of `allowed` is ignored."""
+    stay, given = np.eye(len(states), dtype=bool), aligned("allowed", allowed, move_axes(states))
+    if np.shape(given) == stay.shape:
+        given = np.where(stay, True, given)
+    return allowed_moves(given, len(states)) & ~stay
 
 
 def move_axes(states: tuple) -> Axes:

@@ -8,20 +8,21 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-import pandas as pd
 from numpyro.distributions import constraints
 from scipy.sparse.csgraph import shortest_path
 
 from bayeshmm.data import Table
 from bayeshmm.data.column import label, show, show_all
 from bayeshmm.kernels.exponential import product, transition_over
-from bayeshmm.model.batch import Lookup, map_rows, padded_length
+from bayeshmm.kernels.hidden import Process
+from bayeshmm.model.batch import Batch, map_rows
 from bayeshmm.model.dynamics import long_run
 from bayeshmm.model.dynamics.base import Dynamics, DynamicsSpec
-from bayeshmm.model.dynamics.markov import allowed_moves, move_axes
+from bayeshmm.model.dynamics.distinct import by_step, distinct, rows_in
+from bayeshmm.model.dynamics.markov import direct_moves, move_axes
 from bayeshmm.model.dynamics.rate_matrix import RATE, bind_rates, check_prior
 from bayeshmm.model.needs import Needs
-from bayeshmm.model.parameters.labelled import aligned, own_copy
+from bayeshmm.model.parameters.labelled import own_copy
 from bayeshmm.model.parameters.priors import Stored
 from bayeshmm.model.parameters.transforms import MaskedPositive
 from bayeshmm.model.terms.binding import bind_terms
@@ -45,9 +46,8 @@ MAX_STATES = 50
 class RateDynamics(Dynamics):
     """The move over a gap is expm(Q gap).
 
-    Its inputs are the "effects" of each step, which hold until the next, and the "moves": the gap
-    and the effects that lead into each step. If those often repeat, "moves" has the distinct ones
-    and "which" has each step's.
+    Its inputs are the "effects" of each step, which hold until the next, and as `distinct` rows
+    the gap and the effects that lead into each step.
     """
 
     exact_states: tuple[int, ...] = static(default=())
@@ -73,7 +73,7 @@ class RateDynamics(Dynamics):
             effects.append(effect.read(table, needed | effect.design.known(table)))
         before = np.arange(table.num_steps) - ~table.is_first
         moves = {"gap": table.gaps(), "effects": map_rows(lambda x: x[before], effects)}
-        return {"effects": effects} | _distinct(moves)
+        return {"effects": effects} | distinct(moves, table.num_steps)
 
     def read_at(self, at: Table, training: Table | None, baseline: str | None = None) -> Any:
         return super().read_at(at, training) if self.effects else None
@@ -83,12 +83,19 @@ class RateDynamics(Dynamics):
         return rates if own is None else rates * jnp.exp(own.total(params))
 
     def transition(self, params: Values, inputs: Any) -> Array:
-        return self._by_step(self._over_gaps(params, inputs)[1], inputs)
+        return _by_step(self._over_gaps(params, inputs)[1], inputs)
 
-    def entering(self, params: Values, inputs: Any) -> Array:
+    def process(self, params: Values, batch: Batch, is_stationary: bool) -> Process:
+        inputs = batch.dynamics
         rates, probs = self._over_gaps(params, inputs)
-        is_exact = np.isin(np.arange(self.num_states), self.exact)
-        return self._by_step(product(probs, rates * is_exact[:, None]), inputs)
+        transition, timed = _by_step(probs, inputs), None
+        if batch.entered is not None:
+            # The density of entering an exact state at the very time of a step.
+            is_exact = np.isin(np.arange(self.num_states), self.exact)
+            entering = _by_step(product(probs, rates * is_exact[:, None]), inputs)
+            timed = jnp.where(batch.entered[:, None, None], entering, transition)
+        initial = self.initial(params, inputs, is_stationary)
+        return Process(initial, transition, self.space, timed=timed, **self.steps_of(batch))
 
     def initial(self, params: Values, inputs: Any, is_stationary: bool) -> Array:
         if not is_stationary:
@@ -98,38 +105,17 @@ class RateDynamics(Dynamics):
 
     def expected_moves(self, params: Values, inputs: dict) -> Array:
         """The rates times the gap into each step, (K, K, T)."""
-        moves = _moves_in(inputs)
-        by_step = self._by_step(self.rates(params, moves) * moves["gap"], inputs)
-        return jnp.moveaxis(by_step, 0, -1)
+        moves = rows_in(inputs)
+        return jnp.moveaxis(_by_step(self.rates(params, moves) * moves["gap"], inputs), 0, -1)
 
     def _over_gaps(self, params: Values, inputs: dict) -> tuple[Array, Array]:
-        moves = _moves_in(inputs)
+        moves = rows_in(inputs)
         rates = self.rates(params, moves)
         return rates, transition_over(rates * moves["gap"])
 
-    def _by_step(self, matrices: Array, inputs: dict) -> Array:
-        matrices = jnp.moveaxis(matrices, -1, 0)
-        if "which" not in inputs:
-            return matrices
-        return matrices.at[inputs["which"]].get(mode="promise_in_bounds")
 
-
-def _moves_in(inputs: dict) -> dict:
-    return inputs["moves"].table if "which" in inputs else inputs["moves"]
-
-
-def _distinct(moves: dict) -> dict:
-    """The inputs for these moves, so that each distinct matrix is computed once if that pays."""
-    steps, columns = len(moves["gap"]), []
-    if steps <= padded_length(1):
-        return {"moves": moves}
-    map_rows(lambda x: columns.extend(x.reshape(steps, -1).T), moves)
-    which = pd.DataFrame(dict(enumerate(columns))).groupby([*range(len(columns))]).ngroup()
-    kept = np.unique(which, return_index=True)[1]
-    if 2 * len(kept) > steps:
-        return {"moves": moves}
-    kept = np.resize(kept, padded_length(len(kept)))
-    return {"moves": Lookup(map_rows(lambda x: x[kept], moves)), "which": which.to_numpy(np.int32)}
+def _by_step(matrices: Array, inputs: dict) -> Array:
+    return by_step(jnp.moveaxis(matrices, -1, 0), inputs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -216,11 +202,7 @@ class Rates(DynamicsSpec):
 
     def _moves(self, states: tuple) -> np.ndarray:
         """The checked mask of direct moves."""
-        stay, exact = np.eye(len(states), dtype=bool), list(self._exact(states))
-        given = aligned("allowed", self.allowed, move_axes(states))
-        if np.shape(given) == stay.shape:
-            given = np.where(stay, True, given)
-        moves = allowed_moves(given, len(states)) & ~stay
+        moves, exact = direct_moves(self.allowed, states), list(self._exact(states))
         for k in (k for k in exact if self.allowed is not None and moves[k].any()):
             raise ValueError(
                 f"The exact state {show(states[k])} must be absorbing, but allowed= lets it move."

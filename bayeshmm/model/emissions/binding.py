@@ -23,7 +23,7 @@ from bayeshmm.model.parameters.supports import base_of, is_kind, narrows
 from bayeshmm.model.parameters.transforms import Bounded, Real, Simplex, Transform, transform_for
 from bayeshmm.model.terms.basis import Coefficients
 from bayeshmm.model.terms.binding import bind_terms
-from bayeshmm.model.terms.stated import Sum, needs_of
+from bayeshmm.model.terms.stated import Sum, is_mean_adjusted, needs_of
 from bayeshmm.model.terms.target import SLOPE_SCALE, Target
 from bayeshmm.support.limits import require_entries
 from bayeshmm.support.pytree import Array, Values
@@ -37,8 +37,13 @@ def bind_channel(
     table: Table | None,
     values: Values,
     priors: bool,
+    defaults: dict[str, Distribution] | None = None,
 ) -> Channel:
-    """Settle a family's columns, shapes and priors. `key` is None if it takes all spare columns."""
+    """Settle a family's columns, shapes and priors. `key` is None if it takes all spare columns.
+
+    Args:
+        defaults: Priors in place of the family's own. Each parameter then has one to itself.
+    """
     prefix, asked, terms = prefix_of(key), family.baselines, family.stated_terms
     given = {n: with_labels(values[prefix + n]) for n in family.parameters if prefix + n in values}
     for name in (name for name, value in given.items() if value is None or has_open(value)):
@@ -50,6 +55,8 @@ def bind_channel(
     resolved = family.changed(arguments=arguments).resolve(table, found, fixed)
     if lags := needs_of(sum(terms.values(), ())).earlier_rows:
         resolved.require_lags(found)
+    for name in (name for name, own in terms.items() if any(map(is_mean_adjusted, own))):
+        resolved.require_level(name)
     channel = replace(channel, family=resolved.changed(arguments={}), lags=lags)
 
     slots = {}
@@ -67,14 +74,14 @@ def bind_channel(
         parameters = [slot.independent(None) for slot in slots.values()]
     else:
         observed = _read_to_learn(channel, table)
-        if not terms and not any(slot.is_constrained for slot in slots.values()):
+        if not (terms or defaults or any(slot.is_constrained for slot in slots.values())):
             conjugate = resolved.conjugate_prior(slots, observed)
         if conjugate is not None:
             typical = conjugate.typical()
             parameters = [slot.under_conjugate(*typical[name]) for name, slot in slots.items()]
             parameters = resolved.with_transforms(parameters, observed)
         else:
-            parameters = _independent(resolved, slots, observed)
+            parameters = _independent(resolved, slots, observed, defaults)
         if terms:
             plain = {name: Slot(s.name, s.axes, s.constraint) for name, s in slots.items()}
             usual = {p.name: p.transform for p in _independent(resolved, plain, observed)}
@@ -128,13 +135,15 @@ def _read_to_learn(channel: Channel, table: Table) -> Observed:
     return observed
 
 
-def _independent(family: Family, slots: dict[str, Slot], observed: Observed) -> list[Parameter]:
+def _independent(
+    family: Family, slots: dict[str, Slot], observed: Observed, defaults: dict | None = None
+) -> list[Parameter]:
     if "prior" in family.arguments:
         raise ValueError(
             f"{family!r}: a joint prior= cannot go with a prior on a single parameter, with a "
             "shared mean, with constraints or with terms such as pooling. Give one or the other."
         )
-    defaults = family.priors_for(observed)
+    defaults = family.priors_for(observed) | (defaults or {})
     parameters = [slot.independent(defaults[name]) for name, slot in slots.items()]
     return family.with_transforms(parameters, observed)
 

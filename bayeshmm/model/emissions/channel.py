@@ -16,6 +16,7 @@ from bayeshmm.model.emissions.lagged import rolled, with_lags
 from bayeshmm.model.parameters.tied import Ordered
 from bayeshmm.model.parameters.transforms import Circular
 from bayeshmm.model.terms.design import usable_steps
+from bayeshmm.model.terms.deviations import Deviations, lags_inside
 from bayeshmm.model.terms.pooling import GroupValues
 from bayeshmm.support.pytree import Array, Values, pytree, static, unseen
 
@@ -65,6 +66,11 @@ class Channel(Component):
         """How many of its own earlier values a step depends on."""
         return max(self.lags, self.family.needs.earlier_rows)
 
+    @property
+    def memory(self) -> int:
+        """How many earlier states a step depends on: the order of any mean-adjusted lags."""
+        return max((p.shape[-1] for p in self.parameters if isinstance(p, Deviations)), default=0)
+
     def read(self, table: Table) -> Observed:
         """What the family reads; with terms also their "effects", and where they are "drawable"."""
         columns = self.find(table)
@@ -77,9 +83,16 @@ class Channel(Component):
         designs = [
             effect.design for effect in self.effects if effect.design.columns and effect.columns
         ]
-        usable = usable_steps(designs, table, used, held)
+        # The level from which a lag deviates needs the covariates of its own row.
+        usable = usable_steps(designs, table, held if self.memory else used, held)
         inputs = [e.read(table, usable if e.design in designs else used) for e in self.effects]
-        return observed | {"effects": inputs} | ({"drawable": usable} if designs else {})
+        observed |= {"effects": inputs} | ({"drawable": usable} if designs else {})
+        if self.memory:
+            steps = np.arange(table.num_steps)
+            back = [(steps - lag).clip(0) for lag in range(1, self.memory + 1) if inputs[1:]]
+            observed["earlier"] = [map_rows(lambda x, at=at: x[at], inputs) for at in back]
+            observed["inside"] = lags_inside(table, self.memory)
+        return observed
 
     def for_terms(self, table: Table) -> tuple[Table, np.ndarray]:
         columns = self.find(table)
@@ -109,12 +122,19 @@ class Channel(Component):
         params: Values,
         observed: Observed,
         num_states: int,
+        histories: np.ndarray | None = None,
     ) -> Any:
-        """`function(values by state, observed)`, which gives a row a step, with their terms."""
+        """`function(values by state, observed)`, which gives (T, K, ...), with their terms.
+
+        With `histories` it gives (T, N, ...). Without, each state is taken to have lasted.
+        """
+        if histories is not None and not self.memory:
+            result = self.over_steps(function, params, observed, num_states)
+            return jax.tree.map(lambda x: x[:, histories[:, 0]], result)
         values = self.by_state(params, num_states)
         if not self.effects:
             return function(values, observed)
-        rows = {name: x for name, x in observed.items() if name != "effects"}
+        rows = {name: x for name, x in observed.items() if name not in ("effects", "earlier")}
 
         def is_lookup(x: Any) -> bool:
             return isinstance(x, Lookup)
@@ -124,7 +144,12 @@ class Channel(Component):
             return jax.tree.map(lambda x: x[0], result)
 
         axes = jax.tree.map(lambda x: None if is_lookup(x) else 0, rows, is_leaf=is_lookup)
-        return jax.vmap(one_step, (0, axes))(self.by_step(params, observed, num_states), rows)
+        if not self.memory:
+            return jax.vmap(one_step, (0, axes))(self.by_step(params, observed, num_states), rows)
+        if histories is None:
+            histories = np.arange(num_states)[:, None].repeat(1 + self.memory, 1)
+        varying = self._after(params, observed, histories[None], num_states)
+        return jax.vmap(one_step, (0, axes))(varying, rows)
 
     def by_step(self, params: Values, observed: Observed, num_states: int) -> Values:
         """The parameters that have terms, at each step, (T, K, ...)."""
@@ -136,7 +161,10 @@ class Channel(Component):
         return values
 
     def along(self, params: Values, observed: Observed, path: Array, num_states: int) -> Values:
-        """The family's parameters at each step of `path`, (T, ...)."""
+        """The family's parameters (T, ...) on a path: (T,), or with memory each step's history."""
+        if self.memory:
+            values = self._after(params, observed, path[:, None], num_states)
+            return {name: value[:, 0] for name, value in values.items()}
         values = {name: value[path] for name, value in self.by_state(params, num_states).items()}
         varying = self.by_step(params, observed, num_states).items()
         return values | {name: value[jnp.arange(len(path)), path] for name, value in varying}
@@ -153,14 +181,16 @@ class Channel(Component):
                 tidy[p.name] = draws[p.name] + (tidy[p.baseline] - draws[p.baseline])[:, None]
         return tidy
 
-    def log_density(self, params: Values, observed: Observed, num_states: int) -> Array:
-        """log p(y_t | state k), (T, K)."""
-        return self.over_steps(self.family.log_density, params, observed, num_states)
+    def log_density(
+        self, params: Values, observed: Observed, num_states: int, histories: Array = None
+    ) -> Array:
+        """log p(y_t | state k), (T, K); or given each of the `histories`, (T, N)."""
+        return self.over_steps(self.family.log_density, params, observed, num_states, histories)
 
     def sample(
         self, key: Array, params: Values, observed: Observed, path: Array, num_states: int
     ) -> Array:
-        """One observation for each step of `path`. It is NaN where a covariate is missing."""
+        """An observation a step on a path, as in `along`. NaN where a covariate is missing."""
 
         def draw(key: Array, observed: Observed, path: Array) -> Array:
             y = self.family.sample(key, self.along(params, observed, path, num_states), observed)
@@ -172,6 +202,24 @@ class Channel(Component):
 
     def statistics(self, params: Values, inputs: Observed, states: States) -> Any:
         return self.family.statistics(self.by_state(params, states.num_states), inputs, states)
+
+    def _after(
+        self, params: Values, observed: Observed, histories: Array, num_states: int
+    ) -> Values:
+        """The family's parameters (T, N, ...) after histories (T or 1, N, states back in time)."""
+        steps = jnp.arange(len(observed["inside"]))[:, None]
+        now, state = self.by_step(params, observed, num_states), histories[..., 0] + 0 * steps
+        values = {
+            name: jnp.asarray(x)[state] for name, x in self.by_state(params, num_states).items()
+        }
+        values |= {name: x[steps, state] for name, x in now.items()}
+        earlier = [self.by_step(params, {"effects": x}, num_states) for x in observed["earlier"]]
+        for effect, lags in self.with_inputs(observed):
+            if isinstance(effect, Deviations):
+                name = effect.baseline.removeprefix(self.prefix)
+                levels = [each[name] for each in (now, *(earlier or [now] * self.memory))]
+                values[name] = effect.adjusted(params, lags, observed["inside"], levels, histories)
+        return values
 
 
 SEVERAL_SEQUENCES = "If the rows of an array are separate sequences, pass list(array)."

@@ -21,7 +21,7 @@ from bayeshmm.model.parameters.parameter import Axes, Parameter
 from bayeshmm.model.parameters.priors import Stored, show
 from bayeshmm.model.parameters.slot import Slot
 from bayeshmm.model.parameters.supports import bounds
-from bayeshmm.model.terms.stated import Term, baseline_of, terms_of
+from bayeshmm.model.terms.stated import Pooled, Term, baseline_of, terms_of
 from bayeshmm.support.masks import first_true
 from bayeshmm.support.pytree import Array, Values
 
@@ -174,6 +174,20 @@ class Family:
                 "Regression(lags=...); or give the earlier values a column, and use Linear."
             )
 
+    def require_level(self, name: str) -> None:
+        """Raise ValueError unless the parameter is a level, whose link is that of `as_lag`."""
+        levels = [
+            (constraints.real, ("loc",)),
+            (constraints.positive, ("loc", "mean")),
+            (constraints.nonnegative_integer, ("mean", "rate")),
+        ]
+        if not any(self.support is support and name in own for support, own in levels):
+            raise ValueError(
+                "Mean-adjusted lags act on the level that the values vary about, which "
+                f"{type(self).__name__}'s {name} is not. Write, for example, "
+                "Gaussian(loc=Linear('x') + Lags(4, mean_adjusted=True))."
+            )
+
     # Densities and draws. `values` are shaped (K, ...), or (T, K, ...) where they vary by step.
 
     def log_density(self, values: Values, observed: Observed) -> Array:
@@ -304,6 +318,13 @@ class Family:
         """The arguments that fix a parameter."""
         values = {name: value for name, value in self.baselines.items() if _is_value(value)}
         return {name: value for name, value in values.items() if not has_open(value)}
+
+    @property
+    def free_names(self) -> list[str]:
+        """The parameters that `with_params` needs, those of terms aside."""
+        pooled = [n for n, x in self.arguments.items() if isinstance(x, Pooled) and x.is_plain]
+        free = [name for name in self.parameters if name not in self.fixed]
+        return free + [f"{name}_spread" for name in pooled]
 
     @property
     def baselines(self) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from bayeshmm.model.conjugate.product import Product
 from bayeshmm.model.emissions.family import Columns, Family, Observed, scales_of, with_effective
 from bayeshmm.model.emissions.gaussian import WIDTH, Gaussian, scale_prior
 from bayeshmm.model.parameters.labelled import LabelledArray, has_open
+from bayeshmm.model.parameters.matching import like_orders
 from bayeshmm.model.parameters.parameter import Axes, Shared
 from bayeshmm.model.parameters.priors import Stored
 from bayeshmm.model.parameters.slot import Slot
@@ -190,7 +191,8 @@ class GaussianMixture(Family):
         shared = {name: x[:, None] for name, x in arrays.items() if x.ndim == 3}
         with np.errstate(all="ignore"):
             profile = [embed[name](x) for name, x in (shared or arrays).items()]
-        orders = _component_orders(np.nan_to_num(np.concatenate(profile, -1)))
+        by_state = np.nan_to_num(np.concatenate(profile, -1)).swapaxes(0, 1)
+        orders = np.stack([like_orders(x) for x in by_state], 1)
 
         def reordered(name: str, x: np.ndarray) -> np.ndarray:
             if name == "probs_spread" or "component" not in dims[name]:
@@ -234,27 +236,3 @@ def _arrays(argument: Any) -> list:
     if isinstance(argument, dist.Distribution):
         return jax.tree.leaves(Stored.of(argument))
     return list(vars(argument).values()) if isinstance(argument, NormalInverseGamma) else [argument]
-
-
-def _component_orders(profile: np.ndarray) -> np.ndarray:
-    """For features (N, K, components, F), the orders (N, K, components) that make draws alike.
-
-    Sorting each draw by its means would mix up components that differ only in spread. So draws are
-    sorted by the feature that parts them best, matched to the average, and only then numbered.
-    """
-    from scipy.optimize import linear_sum_assignment
-
-    orders = np.argsort(profile[..., 0], -1, kind="stable")
-    if len(profile) == 1 or profile.shape[2] == 1:
-        return orders
-    for state, x in enumerate(np.moveaxis(profile, 1, 0)):
-        ranked = np.sort(x, 1)
-        clarity = ranked.mean(0).var(0) / (ranked.var(0).mean(0) + 1e-300)
-        order = np.argsort(x[..., clarity.argmax()], 1)
-        for _ in range(3):
-            placed = np.take_along_axis(x, order[..., None], 1)
-            centre, variance = placed.mean(0), placed.var(0).mean(0) + 1e-300
-            cost = ((x[:, None] - centre[:, None]) ** 2 / variance).sum(-1)
-            order = np.array([linear_sum_assignment(each)[1] for each in cost])
-        orders[:, state] = order[:, np.argsort(centre[:, 0], kind="stable")]
-    return orders

@@ -24,11 +24,12 @@ from bayeshmm.model.parameters.transforms import Masked, MaskedPositive, Simplex
 from bayeshmm.model.terms import splines
 from bayeshmm.model.terms.basis import Basis
 from bayeshmm.model.terms.design import Design, Factor, require_distinct_names, require_numbers
+from bayeshmm.model.terms.deviations import Deviations
 from bayeshmm.model.terms.groups import training_groups
 from bayeshmm.model.terms.pooling import GroupEffects, GroupValues
 from bayeshmm.model.terms.random import Spread
 from bayeshmm.model.terms.slopes import Slopes, Standardised
-from bayeshmm.model.terms.stated import Lags, Offset, Pooled, Smooth, Term
+from bayeshmm.model.terms.stated import Lags, Offset, Pooled, Smooth, Term, is_mean_adjusted
 from bayeshmm.model.terms.target import Target
 
 
@@ -37,6 +38,10 @@ def bind_terms(target: Target, terms: Sequence[Term]) -> list[Parameter]:
     parameters: list[Parameter] = []
     for kind in ("coef", "lags", "offset"):
         if own := [term for term in terms if kind_of(term) == kind]:
+            if any(map(is_mean_adjusted, own)):
+                slopes = bind_slopes(replace(target, is_centred=True), own, kind)
+                parameters.append(Deviations(**vars(slopes) | {"centre": 0 * slopes.centre}))
+                continue
             slopes = bind_slopes(target, own, kind)
             centre = Parameter(_centre_name(slopes.name), slopes.axes[-1:], slopes.centre)
             parameters += [slopes, centre] if target.is_centred else [slopes]

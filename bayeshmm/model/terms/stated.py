@@ -191,15 +191,20 @@ class Lags(Term):
     Positive numbers enter as log y, counts as log(1 + y), and all else as it is.
 
     Args:
+        mean_adjusted: Whether each enters as its deviation from the level of its own step's state.
+            That is Hamilton's form, in which the level jumps as soon as the state changes.
         prior: A NumPyro prior on each coefficient.
     """
 
     order: int
+    mean_adjusted: bool = False
     prior: Distribution | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         _count("order", self.order, 1, MAX_LAGS)
+        if not isinstance(self.mean_adjusted, bool | np.bool_):
+            raise ValueError(f"mean_adjusted must be True or False, got {self.mean_adjusted!r}.")
         _prior(self.prior)
 
     @property
@@ -360,6 +365,10 @@ def baseline_of(argument: Any) -> Any:
 
 def needs_of(terms: tuple[Term, ...]) -> Needs:
     return reduce(Needs.__or__, (term.needs for term in terms), Needs())
+
+
+def is_mean_adjusted(term: Term) -> bool:
+    return isinstance(term, Lags) and bool(term.mean_adjusted)
 
 
 def refuse_lags(terms: tuple[Term, ...], what: str) -> None:

@@ -68,7 +68,9 @@ def without_lagged_values(joint: Joint, prepared: Prepared) -> Batch:
         if channel.earlier_rows
         for name, column in zip(channel.columns, channel.find(table), strict=True)
     }
-    return joint.read(replace(table, columns=table.columns | blank)) if blank else batch
+    if not blank:
+        return batch
+    return replace(joint.read(replace(table, columns=table.columns | blank)), ages=batch.ages)
 
 
 def _followed_up(joint: Joint, prepared: Prepared) -> np.ndarray:
@@ -104,6 +106,7 @@ def _replicate(joint: Joint, batch: Batch, params: Values, key: Array, extra: tu
     is_own = inferred[:, None] == jnp.arange(joint.num_states)
     allowed = jnp.where(ends[inferred][:, None], is_own, ~ends) | ~followed[:, None]
     path_key, *keys = jax.random.split(new_key, 1 + len(joint.channels))
-    path, _ = process.given(jnp.where(allowed, 0, -jnp.inf)).sample(path_key)
+    path, _ = process.given(jnp.where(allowed, 0, -jnp.inf)).inner_sample(path_key)
     values = joint.emit(keys, params, blank, path)
+    path = process.space.named(path)
     return Answer(each=((path, values), inferred.astype(jnp.int16), log_increments.sum()))

@@ -50,12 +50,10 @@ def residuals(
 
 
 def _bounds(joint: Joint, batch: Batch, params: Values, key: Array, extra: None) -> Answer:
-    (log_increments, filtered), predicted = joint.hidden(params, batch).predict()
-    if batch.among is not None:
-        predicted = batch.among * predicted / (batch.among * predicted).sum(1, keepdims=True)
-    weights = jnp.where(batch.known[:, None] >= 0, filtered, predicted)
+    weights, log_increments = joint.one_step(params, batch)
+    about = joint.num_states, joint.histories
     bounds = []
     for channel, observed in joint.with_data(batch):
-        both = channel.over_steps(channel.family.cdf_bounds, params, observed, joint.num_states)
+        both = channel.over_steps(channel.family.cdf_bounds, params, observed, *about)
         bounds.append([jnp.einsum("tk,tk...->t...", weights, bound) for bound in both])
     return Answer(bounds, each=log_increments.sum())

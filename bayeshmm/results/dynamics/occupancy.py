@@ -16,7 +16,6 @@ from bayeshmm.results.labels import interval_names
 from bayeshmm.results.prediction.visits import checked_times
 from bayeshmm.results.states.decoding import smooth, state_index
 from bayeshmm.support.precision import double
-from bayeshmm.support.seeds import seed_key_data
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -111,7 +110,7 @@ def _expected(
         first = np.where(chosen.any(0), chosen, first.sum(0) / _SEQUENCES)
     inputs = {"effects": map_rows(lambda x: x[starts], batch.dynamics["effects"])}
     packed = blocks.spread_draws(fit, min(len(fit.flat), _DRAWS))
-    rates = np.asarray(matrices_at_draws(fit.joint, packed, inputs, seed_key_data(0)))
+    rates = np.asarray(matrices_at_draws(fit.joint, packed, inputs))
     return np.stack([np.einsum("si,nsij->nj", first, over_time(rates, t)) for t in times], 1)
 
 

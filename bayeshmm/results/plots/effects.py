@@ -10,6 +10,7 @@ import numpy as np
 
 from bayeshmm.data.column import show
 from bayeshmm.inference.optimise.uncertainty import NotIdentifiedError
+from bayeshmm.model.dynamics.class_labels import CLASS
 from bayeshmm.model.terms.pooling import GroupEffects
 from bayeshmm.model.terms.splines import Curve
 from bayeshmm.results import effects
@@ -40,7 +41,7 @@ class Sweep:
         """For the parameter `name`. By default the first covariate that `at` leaves open."""
         at, valid = dict(at or {}), effects.columns_of(fit, name)
         if name == "transition":
-            valid = fit.model.transitions.needs.columns
+            valid = fit.model.transitions.conditions
         if covariate is not None and not valid:
             raise ValueError(f"{name} has no covariates. See Linear and LogitTransitions.")
         style.chosen("covariate", covariate, valid)
@@ -50,6 +51,8 @@ class Sweep:
         if covariate is None:
             unset = (c for c in valid if np.size(at.get(c, ())) != 1 and c not in groups)
             covariate = next(unset, None)
+        if name == "transition" and fit.joint.has_classes:
+            groups = {CLASS: fit.joint.dynamics.classes}
         if covariate is not None and covariate not in at:
             is_group = covariate in groups
             at[covariate] = (
@@ -134,9 +137,11 @@ def plot_effect(
     if "from_state" in values.dims:
         values = values.rename(from_state="state")
         values["to_state"], states = [f"to {x}" for x in states], [f"from {x}" for x in states]
+    if CLASS in values.dims:
+        values, states = values.rename({CLASS: "state"}), style.class_labels(values[CLASS].values)
     own = values.dims[values.dims.index("state") + 1 :]
     entries = list(np.ndindex(*(values.sizes[dim] for dim in own)))
-    draws = values.values.reshape(-1, len(sweep.values), len(fit.states), len(entries))
+    draws = values.values.reshape(-1, len(sweep.values), len(states), len(entries))
     lines = (
         fit.parameter(name, sweep.at).values.reshape(draws.shape[1:])
         if len(fit.flat) == 1
@@ -153,7 +158,7 @@ def plot_effect(
             _mark_data(panel, effects.training_values(fit, name, sweep.covariate))
     for panel in grid[-1]:
         panel.set_xlabel(sweep.label(80 // across))
-    colours = style.state_colours(len(fit.states))
+    colours = style.state_colours(len(states))
     style.legend(grid[0, 0], style.swatches(colours), states)
     return ax
 

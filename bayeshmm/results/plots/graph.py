@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from bayeshmm.model.dynamics.class_labels import CLASS
 from bayeshmm.results.plots import style
 from bayeshmm.results.plots.transitions import draws_of
 
@@ -25,19 +26,29 @@ def plot_graph(
         min_prob: Rarer moves are left out, except for each state's likeliest way out. By
             default those under 0.01 are, as long as 95% of each state's exits are drawn.
     """
-    from matplotlib.colors import to_rgb
-    from matplotlib.patches import Circle, FancyArrowPatch
-
     count = len(fit.states)
     if count > MAX_STATES:
         raise ValueError(f"The limit for a graph is {MAX_STATES} states, got {count:,}.")
-    matrix = draws_of(fit.transition_matrix(**{"at": at} if at else {})).mean(0)
-    ax, ((panel,),) = style.panels(ax, (1, 1), (6, 2.8 if count <= 2 else 6))
+    found = fit.transition_matrix(**{"at": at} if at else {})
+    titles = style.class_labels(found[CLASS].values) if CLASS in found.dims else [""]
+    matrices = draws_of(found, CLASS in found.dims).mean(0).reshape(-1, count, count)
+    ax, panels = style.wrapped(ax, len(titles), (5.2, 2.2 if count <= 2 else 5.4))
+    for panel, matrix, title in zip(panels, matrices, titles, strict=True):
+        _draw(panel, matrix, fit.states, min_prob)
+        panel.set_title(title)
+    return ax
+
+
+def _draw(panel: Any, matrix: np.ndarray, states: tuple, min_prob: float | None) -> None:
+    from matplotlib.colors import to_rgb
+    from matplotlib.patches import Circle, FancyArrowPatch
+
+    count = len(states)
     angles = np.pi * (1 if count == 2 else 0.5) - 2 * np.pi * np.arange(count) / count
     places: Any = np.column_stack([np.cos(angles), np.sin(angles)])
     radius, colours = min(0.28, 1.4 / count), style.state_colours(count)
     nodes = []
-    for k, label in enumerate(style.state_labels(fit.states)):
+    for k, label in enumerate(style.state_labels(states)):
         nodes.append(panel.add_patch(Circle(places[k], radius, color=colours[k], zorder=3)))
         ink = "white" if np.dot(to_rgb(colours[k]), [0.3, 0.59, 0.11]) < 0.55 else style.INK
         if count <= 12:
@@ -84,7 +95,6 @@ def plot_graph(
     low, high = places.min(0) - margin, places.max(0) + margin
     panel.set(xlim=(low[0] - 0.2, high[0] + 0.2), ylim=(low[1], high[1]), aspect="equal")
     panel.set_axis_off()
-    return ax
 
 
 def _number(probability: float) -> str:

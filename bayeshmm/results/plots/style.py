@@ -1,5 +1,6 @@
 """What all plots share: colours, labels and panels."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -41,6 +42,26 @@ def text(label: Any) -> str:
 
 def state_labels(states: Iterable) -> list[str]:
     return [f"state {state}" if type(state) is int else text(state) for state in states]
+
+
+def class_labels(classes: Iterable) -> list[str]:
+    return [text(name if isinstance(name, str) else f"class {name}") for name in classes]
+
+
+def dashes(number: int) -> str:
+    """A style for each of several lines of one colour."""
+    return ("-", "--", ":", "-.")[number % 4]
+
+
+def wrapped(ax: Any, count: int, each: tuple[float, float]) -> tuple[Any, np.ndarray]:
+    """`panels` in rows, as one flat array. `each` is the size of one, which shrinks among many."""
+    across = count if count <= 3 else math.ceil(math.sqrt(count))
+    down = -(-count // across)
+    shape = (1, count) if ax is not None and np.size(ax) == count else (down, across)
+    ax, grid = panels(ax, shape, (min(0.8 + each[0] * across, 14), min(0.6 + each[1] * down, 11)))
+    for spare in grid.ravel()[count:]:
+        spare.set_axis_off()
+    return ax, grid.ravel()[:count]
 
 
 def panels(

@@ -1,7 +1,7 @@
 """Forecasts: the states and observations of the steps after the data."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -12,6 +12,7 @@ import pandas as pd
 from jax import lax
 
 from bayeshmm.data import Table, grid, stamps
+from bayeshmm.inference.ages import with_enough_ages
 from bayeshmm.inference.over_draws import Answer, over_draws, require_possible
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.emissions.channel import Channel
@@ -189,6 +190,12 @@ def forecast(
     begin = np.maximum(origin + 1 - history, past.starts)
     table = horizon(fit, past, begin, future, covariates)
     ahead, rows = fit.joint.read(table).unrecorded(table.steps), table.steps
+    if fit.joint.dynamics.has_cutoff:
+        # The oldest stay of the past ages further, and so do those that begin later.
+        ages = batch.ages + min(
+            with_enough_ages(fit.joint, ahead, packed).ages, steps + -steps % 16
+        )
+        batch, ahead = replace(batch, ages=ages), replace(ahead, ages=ages)
     source = np.repeat(begin, table.lengths) + grid.positions(table.lengths)
     filtered_at = np.full(len(ahead.first), -1)
     filtered_at[: len(source)] = np.where(source <= np.repeat(origin, table.lengths), source, -1)
@@ -253,8 +260,10 @@ def _ahead(joint: Joint, batch: Batch, params: Values, key: Array, plan: _Plan) 
 
     def draw(repeat: Array) -> tuple[Array, list[Array]]:
         path_key, *keys = jax.random.split(jax.random.fold_in(key, repeat), 1 + len(channels))
-        path, _ = ahead.sample(path_key)
-        return path.astype(jnp.int16), joint.emit(keys, params, plan.batch, path)
+        path, _ = ahead.inner_sample(path_key)
+        return ahead.process.space.named(path).astype(jnp.int16), joint.emit(
+            keys, params, plan.batch, path
+        )
 
     symbols = [_symbol_probs(channel, params, observed, states) for channel, observed in channels]
     return Answer((states, symbols), each=(log_increments.sum(), lax.map(draw, plan.repeats)))

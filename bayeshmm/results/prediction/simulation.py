@@ -10,8 +10,11 @@ import pandas as pd
 
 from bayeshmm.data import Data, as_untimed
 from bayeshmm.data.grid import MAX_STEPS
+from bayeshmm.inference.ages import with_enough_ages
 from bayeshmm.inference.over_draws import Answer, over_draws
 from bayeshmm.model.batch import Batch
+from bayeshmm.model.dynamics.class_labels import CLASS
+from bayeshmm.model.dynamics.classes import ClassDynamics
 from bayeshmm.model.joint import Joint
 from bayeshmm.model.reading import in_order
 from bayeshmm.results.base import Fitted
@@ -39,8 +42,8 @@ def simulate(
             default 0, 1, 2 and so on. A sequence ends when it enters an exact state.
 
     Returns:
-        The model's columns ("y" for unnamed data), "state", "sequence" if there are several, and
-        under `Rates` "time".
+        The model's columns ("y" for unnamed data), "state", "sequence" if there are several,
+        under `Rates` "time", and under `Classes` "class".
     """
     if times is not None and not fit.model.needs.elapsed_time:
         raise ValueError("times= needs a model in continuous time: transitions=Rates().")
@@ -59,9 +62,10 @@ def simulate(
     )
     table = as_untimed(Data(blank, sequence=sequence if several else None, **timed))
     packed = fit.flat[np.random.default_rng(seed_key_data(seed)).integers(len(fit.flat))]
-    batch = fit.joint.read(table)
+    batch = with_enough_ages(fit.joint, fit.joint.read(table), packed)
     path, values, shares = over_draws(simulated, fit.joint, batch, packed[None], seed=seed).each
-    path = path[0, : len(frame)]
+    inner, space = path[0, : len(frame)], fit.joint.space(batch.ages)
+    path = inner if space.reported is None else space.reported[inner]
     drawn = by_column(fit.joint, [np.array(y[0, : len(frame)]) for y in values])
     columns = {name: families[name].write(y) for name, y in drawn.items()}
     for name, y in columns.items():
@@ -71,6 +75,10 @@ def simulate(
                 "there (a column that the model itself makes cannot be one), or the lags explode."
             )
     extras = {"state": state_names(fit, path)} | ({"sequence": sequence} if several else {})
+    if isinstance(dynamics := fit.joint.dynamics, ClassDynamics):
+        extras[CLASS] = pd.Index(dynamics.classes, tupleize_cols=False)[
+            inner // len(fit.states)
+        ].array
     is_absorbed = np.isin(path, fit.joint.dynamics.exact)
     if timed:
         early = 0 if shares is None else is_absorbed * table.gaps() * (1 - shares[0, : len(path)])
@@ -111,7 +119,7 @@ def _inputs(fit: Fitted, covariates: Any, sequence: np.ndarray) -> pd.DataFrame:
 
 
 def simulated(joint: Joint, batch: Batch, params: Values, key: Array, extra: None) -> Answer:
-    """The query for a path, each channel's observations, and when in its gap a state is entered."""
+    """An inner path, each channel's observations, and when in its gap a state is entered."""
     path, values = joint.simulate(key, params, batch)
     if not joint.dynamics.exact:
         return Answer(each=(path, values, None))

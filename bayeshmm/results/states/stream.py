@@ -16,7 +16,8 @@ from bayeshmm.data.column import show_all
 from bayeshmm.inference.outline import Outline
 from bayeshmm.inference.over_draws import EFFECTS, Answer, over_draws
 from bayeshmm.kernels.plain.forward import Forward
-from bayeshmm.model.batch import Batch, map_rows
+from bayeshmm.model.batch import FEWEST_AGES, Batch, map_rows
+from bayeshmm.model.dynamics.dwell import MAX_AGES
 from bayeshmm.model.joint import Joint
 from bayeshmm.results import columns
 from bayeshmm.results.base import Fitted
@@ -25,6 +26,8 @@ from bayeshmm.results.states.latest_rows import LatestRows, cell
 from bayeshmm.support.precision import double
 from bayeshmm.support.pytree import Array, Values
 from bayeshmm.support.seeds import key_of, seed_key_data
+
+_LUMPED = 1e-11  # the probability of the last age at which a stream takes more
 
 
 class Stream:
@@ -57,10 +60,11 @@ class Stream:
         # For each draw, the log filtered probabilities of the inner states, and then the
         # log-likelihood so far.
         packed = fit.flat.repeat(EFFECTS if joint.pooled and len(fit.flat) == 1 else 1, 0)
-        carried = np.zeros((len(packed), joint.dynamics.space.size + 1))
+        self._ages = FEWEST_AGES
+        carried = np.zeros((len(packed), joint.space(self._ages).size + 1))
         if given is not None:
-            carried[:, :-1] = self._continue(given, packed)
-            self._probs = joint.dynamics.space.summed(np.exp(carried[:, :-1]).mean(0))
+            carried = np.column_stack([self._continue(given, packed), carried[:, -1]])
+            self._probs = joint.space(self._ages).summed(np.exp(carried[:, :-1]).mean(0))
         # All that stays the same goes to the device once, as two arrays.
         self._fixed = jax.device_put((_joined(jax.tree.leaves(joint)), packed))
         self._carried = jax.device_put(carried)
@@ -96,8 +100,7 @@ class Stream:
         if (layout := (structure, *_shapes(leaves))) != self._row_layout:
             self._row_layout, self._step = layout, _compiled(_layout((joint, inputs)))
         row = _joined([*leaves, -1 if known is None else known[-1]])
-        carried, result = self._step(*self._fixed, self._carried, row)
-        result = np.array(result)
+        carried, result = self._advance(row)
         if not result[-1] > -math.inf:
             raise ValueError(
                 f"{latest.where(len(rows) - 1)}: the model cannot produce {observation!r}"
@@ -109,6 +112,19 @@ class Stream:
         self._initial, self._met = initial, {c: latest.levels(c) for c in self._met}
         self.num_steps, self.log_likelihood = self.num_steps + 1, float(result[-2])
         return result[:-2].copy()
+
+    def _advance(self, row: np.ndarray) -> tuple[Array, np.ndarray]:
+        """What is carried after this row, and the result; with more ages once a stay needs them."""
+        while True:
+            carried, result = self._step(*self._fixed, self._carried, row)
+            result = np.array(result)
+            if not result[-1] > _LUMPED or self._ages >= MAX_AGES:
+                return carried, result[:-1]
+            before = np.asarray(self._carried)
+            by_age = before[:, :-1].reshape(len(before), -1, self._ages)
+            by_age = np.concatenate([by_age, np.full_like(by_age, -np.inf)], -1)
+            self._carried = np.column_stack([by_age.reshape(len(before), -1), before[:, -1]])
+            self._ages *= 2
 
     @property
     def probs(self) -> pd.Series:
@@ -139,7 +155,7 @@ class Stream:
                 f"A stream follows one sequence, but given holds {len(table.names)}. Make a "
                 "stream for each."
             )
-        last = np.array(table.num_steps - 1)
+        last, self._ages = np.array(table.num_steps - 1), batch.ages
         totals, log_filtered = over_draws(_last_filtered, fit.joint, batch, packed, last).each
         fit.require_possible(prepared, totals[: len(fit.flat)])
         found = [c for channel in fit.joint.channels for c in channel.find(table)]
@@ -250,20 +266,24 @@ def _compiled(layout: tuple) -> Callable[..., tuple[Array, Array]]:
         joint, inputs = _rebuilt(layout, jnp.concatenate([constants, row]))
         dynamics, observed, initial, (among, entered), first = inputs
         others = {"initial": initial, "among": among, "entered": entered}
+        if joint.dynamics.has_cutoff:
+            others["ages"] = (carried.shape[1] - 1) // joint.num_states
         batch = Batch.of(dynamics, tuple(observed), first, row[-1:].astype(jnp.int16), **others)
 
-        def advance(packed: Array, before: Array, draw: Array) -> Forward:
+        def advance(packed: Array, before: Array, draw: Array) -> tuple[Forward, Array]:
             # The key is the one that a batch query has, so a new group gets the same effects.
             key = key_of(jnp.asarray(seed_key_data(0)), draw)
             params = joint.with_new_groups(key, joint.unpack(packed), batch.inputs)
-            return joint.hidden(params, batch).inner_step(before)
+            hidden = joint.hidden(params, batch)
+            now = hidden.inner_step(before)
+            return now, hidden.process.lumped(jnp.exp(now.log_filtered)[None])
 
         draws = jnp.arange(len(packed), dtype=jnp.int32)
-        increments, log_filtered, _ = jax.vmap(advance)(packed, carried[:, :-1], draws)
+        (increments, log_filtered, _), lumped = jax.vmap(advance)(packed, carried[:, :-1], draws)
         totals = carried[:, -1] + increments
         score = logsumexp(totals) - math.log(len(totals))
-        probs = joint.dynamics.space.summed(jnp.exp(log_filtered).mean(0))
-        result = jnp.concatenate([probs, jnp.stack([score, increments.min()])])
+        probs = joint.space(batch.ages).summed(jnp.exp(log_filtered).mean(0))
+        result = jnp.concatenate([probs, jnp.stack([score, increments.min(), lumped.mean()])])
         return jnp.column_stack([log_filtered, totals]), result
 
     return jax.jit(step)

@@ -22,6 +22,7 @@ _PUBLIC = (
     *("GaussianMixture", "LogNormal", "Multinomial", "MultivariateGaussian", "NegativeBinomial"),
     *("Poisson", "Regression", "StudentT", "VonMises", "Weibull", "ZeroInflated"),
     *("MultivariateStudentT", "Linear", "Cyclic", "Smooth", "Offset", "Lags", "Rates"),
+    *("SemiMarkov", "Classes"),
 )
 _OWN = {
     **{("bayeshmm", name): f"bayeshmm:{name}" for name in _PUBLIC},

@@ -38,6 +38,7 @@ from bayeshmm.model.terms.stated import (
     Term,
     as_terms,
     covariate_list,
+    is_mean_adjusted,
     lag_names,
     needs_of,
 )
@@ -361,6 +362,7 @@ def _place_of(term: Any) -> str | None:
     if not isinstance(term, Term):
         return "coef"
     is_usual = term.is_plain and getattr(term, "prior", None) is None
+    is_usual &= not is_mean_adjusted(term)
     return kind_of(term) if is_usual and kind_of(term) != "offset" else None
 
 
