@@ -43,6 +43,7 @@ from bayeshmm.results.fit import Fit
 from bayeshmm.results.posterior import Posterior
 from bayeshmm.workflows.comparison import Comparison
 from bayeshmm.workflows.hypotheses import Hypotheses
+from bayeshmm.workflows.ranking import compare
 from bayeshmm.workflows.selection import select_states
 
 __version__ = "0.4.0"
@@ -95,6 +96,7 @@ __all__ = [
     "VonMises",
     "Weibull",
     "ZeroInflated",
+    "compare",
     "kernels",
     "load",
     "select_states",

@@ -29,7 +29,7 @@ from bayeshmm.results.variational import Variational
 from bayeshmm.support.limits import require_count
 from bayeshmm.support.precision import double
 from bayeshmm.support.workers import Workers
-from bayeshmm.workflows import comparison
+from bayeshmm.workflows import backtesting, comparison
 
 _complete = compiled(Joint.complete)
 
@@ -59,6 +59,7 @@ class HMM(Specification):
     """
 
     compare_estimators = comparison.compare_estimators
+    backtest = backtesting.backtest
 
     @double
     def with_params(self, **values: Any) -> Fit:

@@ -1,6 +1,3 @@
-import runpy
-from pathlib import Path
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -125,14 +122,3 @@ def test_bad_shapes_are_named(change, message):
     good = {"initial": INITIAL, "transition": MOVES, "emission": dist.Normal(LOC), "num_steps": 4}
     with pytest.raises(ValueError, match=message):
         bh.HiddenMarkov(**good | change)
-
-
-def test_hamilton_as_published(reference):
-    data, cases = reference("hamilton_gnp")
-    published = cases["hamilton_ar4"]["published"]
-    script = runpy.run_path(str(Path(__file__).parent.parent / "models" / "hamilton.py"))
-    log_likelihood, params, low = script["fit"](data["rgnp"].to_numpy())
-    assert log_likelihood == pytest.approx(published["loglik"], abs=1e-4)
-    ar = [published["params"][f"ar.L{lag}"] for lag in (1, 2, 3, 4)]
-    np.testing.assert_allclose(params["ar"], ar, atol=1e-4)
-    np.testing.assert_allclose(1 - low, published["smoothed_prob_state1"], atol=1e-4)

@@ -110,7 +110,7 @@ def test_gdp_volatility(script, tmp_path):
 
 
 def test_hamilton(script):
-    assert script.params["mean"].min() < 0 < script.params["mean"].max()
+    assert script.fit.params["loc"].min() < 0 < script.fit.params["loc"].max()
     assert all(quarter in script.printed for quarter in ("1980Q2", "1982Q1", "2008Q4"))
     assert script.low.mean() < 0.25
 

@@ -3,7 +3,8 @@
 from validation import channels as c
 from validation.chain import Chain, Continuous
 from validation.experiment import Case
-from validation.terms import Curved, Exposed, Lagged
+from validation.memory import Stays, TwoClasses
+from validation.terms import Curved, Exposed, Lagged, MeanAdjusted
 from validation.vectors import Counts, Heavy, Linear
 
 _VECTOR = Linear("vector", 2)
@@ -71,6 +72,9 @@ CASES = {
             lengths=(8,) * 16,
         ),
         Case("nuts-rates", "nuts", (Heavy(),), Continuous(), lengths=(8,) * 16),
+        Case("nuts-stays", "nuts", (c.GAUSSIAN,), Stays()),
+        Case("nuts-hamilton", "nuts", (MeanAdjusted(),), Chain()),
+        Case("gibbs-classes", "gibbs", (c.GAUSSIAN,), TwoClasses(), lengths=(8,) * 16),
         Case("nuts-long", "nuts", (c.STUDENT,), Chain(on_x=True), lengths=_LONG),
     )
 }

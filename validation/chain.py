@@ -90,17 +90,20 @@ class Chain:
         return path
 
     def log_likelihood(self, values: Values, log_emission: np.ndarray, steps: Values) -> np.ndarray:
-        """For each draw, from log emission densities (T, N, K)."""
+        """For each draw, from log emission densities (T, N, K), or (T, N, earlier state, K)."""
         initial, matrix = self._laws(values, steps)
         with np.errstate(divide="ignore"):
             initial, matrix = np.log(initial), np.log(matrix)
         total, forward = 0.0, np.zeros((1, 1))
         for t, first in enumerate(steps["first"]):
+            emitted = log_emission[t].reshape(len(initial[t]), -1, initial.shape[-1])
             if first:
-                total, forward = total + np.logaddexp.reduce(forward, -1), initial[t]
+                total, forward = (
+                    total + np.logaddexp.reduce(forward, -1),
+                    initial[t] + emitted[:, 0],
+                )
             else:
-                forward = np.logaddexp.reduce(forward[..., None] + matrix[t], -2)
-            forward = forward + log_emission[t]
+                forward = np.logaddexp.reduce(forward[..., None] + matrix[t] + emitted, -2)
         return total + np.logaddexp.reduce(forward, -1)
 
     @property

@@ -17,6 +17,7 @@ RANKED = 19  # the draws that a truth is ranked among, so there are 20 ranks
 APART = {"gibbs": 20, "nuts": 10}  # the draws from one of those to the next
 WARMUP = {"gibbs": None, "nuts": 100}
 GROUPS = 4
+_LABELS = ("state", "component", "class")
 
 
 class Simulated(NamedTuple):
@@ -125,7 +126,9 @@ class Case:
         ruled_out = steps["known"][:, None] & (
             steps["state"][:, None] != np.arange(self.chain.states)
         )
-        emission = np.where(ruled_out[:, None], -np.inf, emission)
+        emission = np.where(
+            np.expand_dims(ruled_out, (*range(1, emission.ndim - 1),)), -np.inf, emission
+        )
         columns["log-likelihood"] = self.chain.log_likelihood(values[""], emission, steps)
         quantities = pd.DataFrame(columns)
         if not np.isfinite(quantities.values).all():
@@ -134,12 +137,11 @@ class Case:
 
     def _extremes(self, name: str, value: np.ndarray, dims: tuple) -> Values:
         """Each entry's least and greatest value over states and components, or over moves."""
-        labelled = [i for i, dim in enumerate(dims) if dim.endswith(("state", "component"))]
+        labelled = [i for i, dim in enumerate(dims) if dim.endswith(_LABELS)]
         value = np.moveaxis(value, labelled, range(-len(labelled), 0))
         if "from_state" in dims:
-            value = value[..., self.chain.moves]
-        else:
-            value = value.reshape(*value.shape[: value.ndim - len(labelled)], -1)
+            value = value[..., self.chain.moves, None]
+        value = value.reshape(*value.shape[: value.ndim - len(labelled)], -1)
         ends = {"least ": np.min, "greatest ": np.max} if labelled else {"": np.min}
         return {
             f"{word}{name}{list(entry) or ''}": end(value[:, *entry], -1)

@@ -111,6 +111,29 @@ class Lagged(Channel):
         return stats.norm.logpdf(y[..., None], loc) * ~steps["first"][:, None, None]
 
 
+class MeanAdjusted(Channel):
+    """Hamilton's autoregression of order 1, whose density depends on the earlier state too."""
+
+    name = "adjusted"
+    family = bh.Gaussian(loc=LOC.stated + bh.Lags(1, True, prior=SLOPE.stated), scale=1)
+
+    def truth(self, rng: np.random.Generator, states: int, groups: int) -> Values:
+        return {"loc": LOC.draw(rng, states), "loc_lags": SLOPE.draw(rng, states, 1)}
+
+    def simulate(self, rng: np.random.Generator, truth: Values, steps: Values) -> np.ndarray:
+        state = steps["state"]
+        y = rng.normal(size=(len(state), 1))
+        for t in np.flatnonzero(~steps["first"]):
+            y[t] += truth["loc"][state[t]]
+            y[t] += truth["loc_lags"][state[t]] * (y[t - 1] - truth["loc"][state[t - 1]])
+        return y
+
+    def log_density(self, values: Values, y: np.ndarray, steps: Values) -> np.ndarray:
+        y, loc = y[..., None, None], values["loc"]
+        pull = values["loc_lags"][:, None, :, 0] * (np.roll(y, 1) - loc[..., None])
+        return stats.norm.logpdf(y, loc[:, None] + pull) * ~steps["first"][:, None, None, None]
+
+
 def _splines(x: np.ndarray) -> CubicSpline:
     return CubicSpline(np.quantile(x, np.linspace(0, 1, KNOTS)), np.eye(KNOTS), bc_type="natural")
 

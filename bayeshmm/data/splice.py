@@ -37,11 +37,11 @@ def split(table: Table, holdout: Any) -> tuple[Table, Table]:
     leading = _leading(table, cuts)
     # The whole has shown that no step is skipped, which some of its sequences alone may not.
     freq = "rows" if clock.is_loose(table.freq) else table.freq
-    return _keep(table, leading), replace(_keep(table, ~leading), freq=freq)
+    return keep(table, leading), replace(keep(table, ~leading), freq=freq)
 
 
 def head(table: Table, size: Any) -> Table:
-    return _keep(table, _leading(table, np.maximum(_sizes(size, table.lengths, "size"), 1)))
+    return keep(table, _leading(table, np.maximum(_sizes(size, table.lengths, "size"), 1)))
 
 
 def repeated(table: Table, counts: np.ndarray) -> Table:
@@ -133,7 +133,7 @@ def _leading(table: Table, sizes: np.ndarray) -> np.ndarray:
     return grid.positions(table.lengths) < np.repeat(sizes, table.lengths)
 
 
-def _keep(table: Table, kept: np.ndarray) -> Table:
+def keep(table: Table, kept: np.ndarray) -> Table:
     """The steps at the mask `kept`, and their rows."""
 
     def per_sequence(mask: np.ndarray) -> np.ndarray:
@@ -151,7 +151,7 @@ def _keep(table: Table, kept: np.ndarray) -> Table:
         table,
         columns={name: values[kept] for name, values in table.columns.items()},
         lengths=lengths[present],
-        names=tuple(name for name, keep in zip(table.names, present, strict=True) if keep),
+        names=tuple(name for name, has in zip(table.names, present, strict=True) if has),
         past=per_sequence(kept & table.is_past)[present],
         weights=None if table.weights is None else table.weights[present],
         known=None if table.known is None else table.known[kept],

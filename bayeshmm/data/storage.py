@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 def to_arrays(table: Table) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     arrays: dict[str, np.ndarray] = {}
-    names = [f.name for f in fields(table) if f.name != "from_file"]
+    names = [f.name for f in fields(table) if f.name not in ("from_file", "room")]
     return arrays, {name: encode(getattr(table, name), arrays) for name in names}
 
 

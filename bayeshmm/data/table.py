@@ -38,6 +38,7 @@ class Table:
         from_file: Whether these are a saved fit's data, which the checks for a new fit let pass.
         sequence_levels: If several columns named the sequences, those. `names` are then tuples.
         weights: How many times each sequence counts, if the user said.
+        room: The least length to pad to, so that several tables can share compiled code.
     """
 
     columns: dict[Hashable, np.ndarray]
@@ -55,6 +56,7 @@ class Table:
     step_times: pd.Index | None
     freq: Any
     from_file: bool = field(default=False, kw_only=True)
+    room: int = field(default=0, kw_only=True)
     sequence_levels: tuple = field(default=(), kw_only=True)
     weights: np.ndarray | None = field(default=None, kw_only=True)
 
@@ -236,6 +238,10 @@ class Table:
     def head(self, size: float) -> "Table":
         """The start of each sequence: a fraction of it (at least a step), or a number of steps."""
         return splice.head(self, size)
+
+    def only(self, kept: np.ndarray) -> "Table":
+        """The steps at this mask, which in each sequence must follow one another."""
+        return splice.keep(replace(self, labelled=self.labelled or len(self.names) > 1), kept)
 
     def repeated(self, query: str) -> "Table":
         """The data written out, with each sequence as many times as its weight."""

@@ -1,5 +1,6 @@
 """Evaluating a query at every draw, in memory that does not grow with their number."""
 
+import math
 from collections.abc import Callable
 from functools import cache, partial, reduce
 from typing import Any, NamedTuple
@@ -22,6 +23,7 @@ from bayeshmm.support.workers import Tick, Workers
 _TASKS = 4  # fixed, so that sums do not depend on the number of cores
 _BLOCK_WORK = 10_000_000  # states times steps times draws in one compiled call
 EFFECTS = 2000  # the effects of a new group that known parameters average over
+OWN = "<own>"  # under which a query finds any columns of its draw beyond the parameters
 
 
 class Answer(NamedTuple):
@@ -148,7 +150,7 @@ def at_one_draw(
     extra: Any,
 ) -> Answer:
     key = None if key_data is None else key_of(key_data)
-    params = joint.with_new_groups(None if typical else key, joint.unpack(packed), batch.inputs)
+    params = _params(joint, batch, packed, None if typical else key)
     return query(joint, batch, params, key, extra)
 
 
@@ -167,8 +169,7 @@ def _at_many(
     @jax.jit
     def at(i: Array) -> Answer:
         key = key_of(key_data, begin + i)
-        params = joint.with_new_groups(key, joint.unpack(packed[i]), batch.inputs)
-        return query(joint, batch, params, key, extra)
+        return query(joint, batch, _params(joint, batch, packed[i], key), key, extra)
 
     def step(i: Array, total: Answer) -> Answer:
         answer = at(i)
@@ -182,6 +183,12 @@ def _at_many(
         jax.tree.map(lambda x: jnp.zeros((len(packed), *x.shape), x.dtype), like.each),
     )
     return lax.fori_loop(jnp.int32(0), count, step, empty)
+
+
+def _params(joint: Joint, batch: Batch, packed: Array, key: Array) -> Values:
+    params = joint.with_new_groups(key, joint.unpack(packed), batch.inputs)
+    own = packed[sum(math.prod(p.shape) for p in joint.parameters) :]
+    return params | {OWN: own} if own.size else params
 
 
 def _add(module: Any, a: Answer, b: Answer) -> Answer:

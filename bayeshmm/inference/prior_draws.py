@@ -10,14 +10,14 @@ from bayeshmm.support.limits import require_draws
 from bayeshmm.support.seeds import key_of, seed_key_data
 
 # NumPyro keeps its handlers on one stack for all threads.
-_TRACING = threading.Lock()
+TRACING = threading.Lock()
 
 
 def draw_prior(joint: Joint, count: int, seed: int) -> np.ndarray:
     """Packed parameters, (count, packed)."""
     require_draws(1, count, len(joint.varies))
     keys = jax.random.split(key_of(seed_key_data(seed)), count)
-    with _TRACING:
+    with TRACING:
         try:
             packed = np.array(jax.jit(jax.vmap(joint.draw_prior))(keys))
         except NotImplementedError:

@@ -97,10 +97,10 @@ class Batch:
             return jnp.where(self.real, terms, 0).sum()
         return jnp.where(self.real & (self.weight > 0), self.weight * terms, 0).sum()
 
-    def padded(self) -> "Batch":
-        """At a length that other data share compiled code with."""
+    def padded(self, least: int = 0) -> "Batch":
+        """At a length, of at least `least`, that other data share compiled code with."""
         steps = len(self.first)
-        size = padded_length(steps)
+        size = padded_length(max(steps, least))
         if size == steps:
             return self
 

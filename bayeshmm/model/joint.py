@@ -122,7 +122,7 @@ class Joint:
         others = {"initial": initial, "among": among, "entered": entered}
         others["weight"] = table.step_weights
         batch = Batch.of(dynamics, tuple(observed), table.is_first, known, **others)
-        return batch.padded() if padded else batch
+        return batch.padded(table.room) if padded else batch
 
     def records(self, table: Table, observed: list[Observed]) -> Records:
         """What the rows say of their states, given what each channel read."""

@@ -7,8 +7,9 @@ import numpy as np
 
 from bayeshmm.model.emissions.categorical import Categorical
 from bayeshmm.model.emissions.circular import VonMises
-from bayeshmm.model.emissions.family import Family
+from bayeshmm.model.emissions.family import Family, seen_rows
 from bayeshmm.model.joint import Joint
+from bayeshmm.results.base import Fitted
 
 
 def observed_columns(joint: Joint) -> dict[Hashable, Family]:
@@ -59,3 +60,16 @@ def variable_names(labels: Iterable[Hashable], taken: Iterable[str] = ()) -> dic
             used.add(name)
             names[label] = name  # type: ignore[index]
     return {label: names[label] for label in labels}  # type: ignore[index]
+
+
+def silent_states(fit: Fitted) -> list[np.ndarray]:
+    """For each channel, the exact states (K,), such as death, in which it was never observed.
+
+    The data say nothing of their emissions, so those are neither predicted nor simulated.
+    """
+    joint = fit.joint
+    is_exact = np.isin(np.arange(joint.num_states), joint.dynamics.exact)
+    if fit.table is None or not is_exact.any():
+        return [is_exact & False] * len(joint.channels)
+    batch = fit.prepare(None).batch
+    return [is_exact & ~batch.among[seen_rows(x["seen"])].any(0) for x in batch.observed]

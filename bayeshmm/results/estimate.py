@@ -11,13 +11,18 @@ from bayeshmm.inference.labels import relabel
 from bayeshmm.inference.labels.ordering import Labelled
 from bayeshmm.inference.labels.symmetry import Symmetry
 from bayeshmm.inference.optimise.marginal import Marginal
-from bayeshmm.inference.optimise.uncertainty import Curvature, NotIdentifiedError, num_reached
+from bayeshmm.inference.optimise.uncertainty import (
+    Curvature,
+    NotIdentifiedError,
+    interval_ends,
+    num_reached,
+)
 from bayeshmm.model.conjugate.base import Goal
 from bayeshmm.results.base import Fitted
 from bayeshmm.results.checks import separation
 from bayeshmm.results.diagnostics import state_problems
 from bayeshmm.results.fit import Fit
-from bayeshmm.results.labels import entry_names, summarised
+from bayeshmm.results.labels import entry_names, interval_names, summarised
 from bayeshmm.results.printing import Section
 from bayeshmm.support import limits
 from bayeshmm.support.limits import require_count, require_draws
@@ -108,14 +113,16 @@ class Estimate(Fit):
         own = self._separation() if self.converged else [stopped]
         return own + state_problems(self.states, self.labelled)
 
-    def summary(self) -> pd.DataFrame:
-        """Each estimate with its standard error, from the curvature of the objective.
+    def summary(self, prob: float = 0.9) -> pd.DataFrame:
+        """Each estimate with its standard error and interval, from the curvature of the objective.
 
+        The interval has probability `prob` by the normal approximation, and keeps within bounds.
         The note is "boundary" for an estimate at the edge of its range, where a standard error
         means nothing and is shown as 0, and "not identified" where the objective is flat.
         """
-        errors, notes = self._errors
-        columns = {"estimate": self.centre, "se": errors, "note": notes}
+        (errors, notes), (levels, names) = self._errors, interval_names(prob)
+        ends = zip(names, interval_ends(self.joint, self.centre, errors, levels), strict=True)
+        columns = {"estimate": self.centre, "se": errors, **dict(ends), "note": notes}
         varies = self.joint.varies
         return pd.DataFrame({k: v[varies] for k, v in columns.items()}, entry_names(self.joint))
 

@@ -6,14 +6,18 @@ import numpy as np
 import pandas as pd
 
 from bayeshmm.results.base import Fitted
-from bayeshmm.results.checks import predictive, residuals
+from bayeshmm.results.checks import residuals
+from bayeshmm.results.checks.predictive import predictive_check
 from bayeshmm.results.dynamics import implied, membership, occupancy
 from bayeshmm.results.effects import hazard_ratios, parameter
 from bayeshmm.results.labels import entry_names
-from bayeshmm.results.plots import effects, emissions, graph, predictions, states, transitions
+from bayeshmm.results.plots import effects, emissions, graph, states, transitions
 from bayeshmm.results.plots.dwell import plot_dwell
+from bayeshmm.results.plots.forecast import plot_forecast
 from bayeshmm.results.plots.prevalence import plot_prevalence
+from bayeshmm.results.plots.residuals import plot_residuals
 from bayeshmm.results.prediction import forecast, simulation
+from bayeshmm.results.prediction.predictive import predictive
 from bayeshmm.results.printing import Printed, Section
 from bayeshmm.results.states import decoding, paths, stream
 from bayeshmm.results.storage import contents
@@ -39,8 +43,9 @@ class Fit(Fitted, Printed):
     stream = stream.stream
     simulate = simulation.simulate
     forecast = forecast.forecast
+    predictive = predictive
     residuals = residuals.residuals
-    predictive_check = predictive.predictive_check
+    predictive_check = predictive_check
 
     parameter = parameter
     transition_matrix = implied.transition_matrix
@@ -61,8 +66,8 @@ class Fit(Fitted, Printed):
     plot_graph = graph.plot_graph
     plot_states = states.plot_states
     plot_emissions = emissions.plot_emissions
-    plot_forecast = predictions.plot_forecast
-    plot_residuals = predictions.plot_residuals
+    plot_forecast = plot_forecast
+    plot_residuals = plot_residuals
     save = contents.save
 
     def __post_init__(self) -> None:

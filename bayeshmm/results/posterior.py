@@ -11,7 +11,7 @@ from bayeshmm.inference.labels.ordering import Labelled
 from bayeshmm.inference.mcmc.convergence import Mixing, mixing
 from bayeshmm.inference.modes.basins import Weighed
 from bayeshmm.results import diagnostics, export
-from bayeshmm.results.checks import sensitivity
+from bayeshmm.results.checks import evidence, sensitivity
 from bayeshmm.results.checks.loo import Loo, loo
 from bayeshmm.results.diagnostics import Diagnostics
 from bayeshmm.results.fit import Fit
@@ -103,6 +103,7 @@ class Posterior(Fit):
         return Diagnostics.of(facts, self.problems)
 
     prior_sensitivity = sensitivity.prior_sensitivity
+    log_evidence = evidence.log_evidence
     to_arviz = export.to_arviz
 
     def loo(self, by: str = "step") -> Loo:

@@ -46,7 +46,8 @@ class Comparison(Printed):
     """The result of `compare_estimators`.
 
     Attributes:
-        parameters: A row for each parameter: each estimate, and the posterior's interval.
+        parameters: A row for each parameter: each estimate, with its interval. Those of ML and
+            MAP are by the normal approximation.
         scores: A row for each estimator: the sum and the mean of its log predictive densities of
             the held-out steps, each given the steps before it; the sum's difference from the
             highest ("diff"); and the standard error of that difference ("dse").
@@ -124,6 +125,7 @@ def compare_estimators(
     data: Any,
     holdout: float | None = 0.2,
     *,
+    holdout_by: str = "step",
     estimators: Sequence[str] = ESTIMATORS,
     prob: float = 0.9,
     seed: int = 0,
@@ -134,15 +136,16 @@ def compare_estimators(
 
     Args:
         holdout: The tail, as a fraction or a number of steps. None fits all and scores nothing.
+        holdout_by: "step", or "sequence" to hold out that share or number of whole sequences.
         estimators: Any of "ml", "map", "bayes" and "vi".
-        prob: The probability of the posterior intervals.
+        prob: The probability of the intervals.
         sampling: Passed to `fit_bayes`.
     """
     if not estimators or not set(estimators) <= set(_ALL):
         raise ValueError(f"estimators must be among {_ALL}, got {estimators!r}.")
     bounds = interval_names(prob)[1]
     table = table_for(model, data)
-    parts = Holdout.of(model, table, holdout) if holdout else None
+    parts = Holdout.of(model, table, holdout, holdout_by, seed) if holdout else None
     if parts is not None:
         model, table = model.knowing(table), parts.head
     options = {"seed": seed, "progress": progress}
@@ -161,8 +164,8 @@ def compare_estimators(
         if isinstance(fit, Estimate | Variational) and fit is not pivot:
             fits[name] = fit = fit.aligned_to(pivot)
         columns[name] = pd.Series(fit.centre[fit.joint.varies], entry_names(fit.joint))
-        if isinstance(fit, Posterior):
-            columns |= {f"{name} {bound}": fit.summary(prob)[bound] for bound in bounds}
+        if isinstance(fit, Posterior | Estimate):
+            columns |= {f"{name} {end}": x for end, x in fit.summary(prob)[bounds].items()}
     result = Comparison(pd.DataFrame(columns), _scores(fits, parts), fits, reasons, trial)
     warn(result.problems, stacklevel=2)
     return result

@@ -1,5 +1,6 @@
 """Bayesian learning over a finite set of fits."""
 
+import pickle
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from types import MappingProxyType
@@ -14,6 +15,7 @@ from scipy.special import softmax
 
 from bayeshmm.data import Table, as_untimed
 from bayeshmm.data.column import show
+from bayeshmm.hmm import HMM
 from bayeshmm.inference.over_draws import Answer
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.emissions.categorical import JointCategorical
@@ -29,10 +31,11 @@ from bayeshmm.support.pytree import Array, Values
 
 
 class Hypotheses:
-    """Rival explanations of the same data, each a fit. None is refitted.
+    """Rival explanations of the same data, each a fit or a whole model.
 
     Args:
-        fits: Each hypothesis under its name. One with draws is scored by their average.
+        fits: Each hypothesis under its name. A fit is taken as it is, and one with draws is scored
+            by their average. A model is fitted by `fit_bayes`, and scored by its evidence.
         prior: Probabilities, in the order of `fits` or by name. By default equal.
 
     >>> from bayeshmm import HMM, Bernoulli
@@ -42,21 +45,23 @@ class Hypotheses:
     {'fair': 0.2, 'trick': 0.8}
     """
 
-    def __init__(self, fits: Mapping[Hashable, Fit], prior: Any = None) -> None:
+    def __init__(self, fits: Mapping[Hashable, Fit | HMM], prior: Any = None) -> None:
         if not isinstance(fits, Mapping) or not fits:
             raise ValueError("Hypotheses takes a dict of names and fits, with at least one entry.")
         for name, fit in fits.items():
-            if not isinstance(fit, Fit):
+            if not isinstance(fit, Fit | HMM):
                 raise ValueError(
-                    f"The hypothesis {show(name)} must be a fit, got a {type(fit).__name__}. Call "
-                    "with_params or a fit method on the model first."
+                    f"The hypothesis {show(name)} must be a fit or a model, got a "
+                    f"{type(fit).__name__}."
                 )
         self._fits = dict(fits)
+        # The last data, with each hypothesis as a fit given them, and their scores.
+        self._last: tuple[bytes, list[Fit], np.ndarray] | None = None
         prior = np.full(len(fits), 1 / len(fits)) if prior is None else prior
         self._prior = checked("prior", prior, (("hypothesis", tuple(fits)),), constraints.simplex)
 
     @property
-    def fits(self) -> Mapping[Hashable, Fit]:
+    def fits(self) -> Mapping[Hashable, Fit | HMM]:
         return MappingProxyType(self._fits)
 
     @property
@@ -66,11 +71,8 @@ class Hypotheses:
     @double
     def log_likelihoods(self, data: Any) -> pd.Series:
         """log p(data | hypothesis). None stands for no data."""
-        scores = np.zeros(len(self._fits))
-        if data is not None:
-            prepared = self._prepare(self._table(data))
-            scores[:] = [_evidence(fit, own) for fit, own in prepared]
-        return pd.Series(scores, self._names, name="log_likelihood")
+        scores = np.zeros(len(self._fits)) if data is None else self._given(self._table(data))[1]
+        return pd.Series(scores.copy(), self._names, name="log_likelihood")
 
     def posterior(self, data: Any) -> pd.Series:
         """P(hypothesis | data), where one hypothesis produced all the data."""
@@ -109,17 +111,19 @@ class Hypotheses:
         table = None if data is None else self._table(data)
         if table is not None and len(table.names) > 1:
             raise ValueError(f"next_observation continues one sequence, got {len(table.names)}.")
-        scores = self.log_likelihoods(table).to_numpy()
+        fits, scores = self._given(table)
         posterior, single = self._weights(scores), np.eye(len(scores))
         rules = {
             "bayes": posterior,
             "map": single[posterior.argmax()],
             "ml": single[scores.argmax()],
         }
-        index, candidates = self._candidates(table, values)
+        index, candidates = _candidates(fits[0].joint, table, values)
         densities = np.zeros((len(candidates), len(scores)))
-        for i, fit in enumerate(self._fits.values()):
-            if any(weights[i] for weights in rules.values()):
+        for i, (fit, stated) in enumerate(zip(fits, self._fits.values(), strict=True)):
+            if fit is not stated:
+                densities[:, i] = np.exp([fit.score(row, table) for row in candidates])
+            elif any(weights[i] for weights in rules.values()):
                 # As a ratio of evidences, each of a fit's draws counts by how it explains the data.
                 both = [_evidence(fit, fit.prepare(row, table)) for row in candidates]
                 densities[:, i] = np.exp(np.array(both) - scores[i])
@@ -129,7 +133,8 @@ class Hypotheses:
     def sequence_posteriors(self, data: Any) -> pd.DataFrame:
         """P(hypothesis | sequence), a row for each sequence, each taken by itself."""
         table = self._table(data)
-        answers = [fit.ask(_scores, own.batch).log_mean[1] for fit, own in self._prepare(table)]
+        prepared = self._prepare(self._only_fits("Each sequence by itself"), table)
+        answers = [fit.ask(_scores, own.batch).log_mean[1] for fit, own in prepared]
         rows = zip(table.names, np.transpose(answers), strict=False)
         probs = [self._weights(scores, f"sequence {show(name)}") for name, scores in rows]
         index = pd.Index(table.names, name="sequence", tupleize_cols=False)
@@ -140,9 +145,12 @@ class Hypotheses:
         return self.sequence_posteriors(data).idxmax(axis=1).rename("hypothesis")
 
     def __repr__(self) -> str:
-        rows = zip(self._fits.items(), self._prior, strict=True)
+        titles = (
+            getattr(fit, "title", repr(fit).partition("\n")[0]) for fit in self._fits.values()
+        )
+        rows = zip(self._fits, self._prior, titles, strict=True)
         return "\n".join(
-            ["Hypotheses", *(f"  {k} (prior {p:.4g}): {f.title}" for (k, f), p in rows)]
+            ["Hypotheses", *(f"  {k} (prior {p:.4g}): {title}" for k, p, title in rows)]
         )
 
     @property
@@ -159,12 +167,36 @@ class Hypotheses:
 
     def _table(self, data: Any) -> Table:
         """In order of time, if that matters to any of the fits."""
-        return table_for(max((fit.model for fit in self._fits.values()), key=needs_order), data)
+        models = (fit if isinstance(fit, HMM) else fit.model for fit in self._fits.values())
+        return table_for(max(models, key=needs_order), data)
 
-    def _prepare(self, table: Table) -> list[tuple[Fit, Prepared]]:
+    def _given(self, table: Table | None) -> tuple[list[Fit], np.ndarray]:
+        """Each hypothesis as a fit, which for a model is its posterior, and log p(data | it)."""
+        if table is None:
+            return self._only_fits("A prediction from no data"), np.zeros(len(self._fits))
+        stated = list(self._fits.values())
+        key = pickle.dumps(table.to_arrays()) if any(isinstance(x, HMM) for x in stated) else b""
+        if not key or (last := self._last) is None or last[0] != key:
+            fits = [x.fit_bayes(table) if isinstance(x, HMM) else x for x in stated]
+            scores = [
+                _evidence(fit, own) if fit is x else fit.log_evidence().value
+                for x, (fit, own) in zip(stated, self._prepare(fits, table), strict=True)
+            ]
+            self._last = last = key, fits, np.array(scores)
+        return last[1:]
+
+    def _only_fits(self, what: str) -> list[Fit]:
+        for name in (name for name, fit in self._fits.items() if isinstance(fit, HMM)):
+            raise ValueError(
+                f"{what} needs fits, and {show(name)} is a model. Fit it to other data first, or "
+                "give it sample_prior(data)."
+            )
+        return [fit for fit in self._fits.values() if isinstance(fit, Fit)]
+
+    def _prepare(self, fits: list[Fit], table: Table) -> list[tuple[Any, Prepared]]:
         """Each fit with the data. Likelihoods compare only if they cover the same values."""
         prepared, covered = [], []
-        for name, fit in self._fits.items():
+        for name, fit in zip(self._fits, fits, strict=True):
             own = fit.prepare(table)
             seen: dict = {}
             for channel, observed in fit.joint.with_data(own.batch):
@@ -180,28 +212,28 @@ class Hypotheses:
                 )
         return prepared
 
-    def _candidates(self, table: Table | None, values: Any) -> tuple[pd.Index, list[Table]]:
-        """Each value as a table of one row, in the columns of `table`."""
-        joint = next(iter(self._fits.values())).joint
-        channel = joint.channels[0]
-        if values is None and len(joint.channels) == 1 and type(channel.family) is JointCategorical:
-            cells = pd.MultiIndex.from_tuples(channel.family.categories, names=channel.columns)
-            values = cells.to_frame()
-        if isinstance(values, pd.DataFrame):
-            return values.index, [as_untimed(values.iloc[[i]]) for i in range(len(values))]
-        if values is None:
-            is_binary = channel.family.support is constraints.boolean
-            values = (0, 1) if is_binary else symbols_of(channel.family)
-        if values is None or len(joint.channels) > 1 or len(channel.columns) > 1:
-            raise ValueError(
-                "Pass values=, the candidates for the next observation: a list for one column, or "
-                "a data frame with a row for each."
-            )
-        index = pd.Index(values if np.iterable(values) else [values], tupleize_cols=False)
-        (column,) = channel.columns if table is None else channel.find(table)
-        rows = [as_untimed(pd.DataFrame({column: index[[i]]})) for i in range(len(index))]
-        named = channel.named if table is None else table.named
-        return index.rename("value"), [replace(row, named=named) for row in rows]
+
+def _candidates(joint: Joint, table: Table | None, values: Any) -> tuple[pd.Index, list[Table]]:
+    """Each value as a table of one row, in the columns of `table`."""
+    channel = joint.channels[0]
+    if values is None and len(joint.channels) == 1 and type(channel.family) is JointCategorical:
+        cells = pd.MultiIndex.from_tuples(channel.family.categories, names=channel.columns)
+        values = cells.to_frame()
+    if isinstance(values, pd.DataFrame):
+        return values.index, [as_untimed(values.iloc[[i]]) for i in range(len(values))]
+    if values is None:
+        is_binary = channel.family.support is constraints.boolean
+        values = (0, 1) if is_binary else symbols_of(channel.family)
+    if values is None or len(joint.channels) > 1 or len(channel.columns) > 1:
+        raise ValueError(
+            "Pass values=, the candidates for the next observation: a list for one column, or "
+            "a data frame with a row for each."
+        )
+    index = pd.Index(values if np.iterable(values) else [values], tupleize_cols=False)
+    (column,) = channel.columns if table is None else channel.find(table)
+    rows = [as_untimed(pd.DataFrame({column: index[[i]]})) for i in range(len(index))]
+    named = channel.named if table is None else table.named
+    return index.rename("value"), [replace(row, named=named) for row in rows]
 
 
 def _normalised(log_weights: np.ndarray, what: str) -> np.ndarray:

@@ -14,7 +14,7 @@ from bayeshmm.inference.refusals import NoEstimateError
 from bayeshmm.model.reading import table_for
 from bayeshmm.model.specification import MAX_STATES
 from bayeshmm.results.checks import loo
-from bayeshmm.results.checks.holdout import Holdout, errors_against
+from bayeshmm.results.checks.holdout import Holdout, score_columns
 from bayeshmm.results.diagnostics import quietly
 from bayeshmm.results.fit import Fit
 from bayeshmm.results.posterior import Posterior
@@ -26,7 +26,7 @@ from bayeshmm.workflows.selection_plot import plot_selection
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-CRITERIA = ("aic", "bic", "loo", "holdout", "elbo")
+CRITERIA = ("aic", "bic", "loo", "holdout", "elbo", "evidence")
 # A larger model must lead by this many standard errors, and by this much log density: the
 # standard error of a smaller difference is itself unreliable.
 _ERRORS, _LEAD = 2, 4
@@ -43,7 +43,9 @@ class Selection(Printed):
             better. "loo" and "holdout" are log predictive densities, and higher is better; each
             has its standard error ("_se"), its difference from the highest ("_diff"), and the
             standard error of that difference ("_dse"). "elbo" is a variational fit's bound on the
-            log evidence, and higher is better. "problems" has a line for each warning.
+            log evidence, and higher is better. "evidence" is that itself, and "posterior" the
+            probability of each candidate if all were equally likely before. "problems" has a line
+            for each warning.
         best: The recommended number of states.
         criterion: The column by which it was chosen.
         fits: For each number of states, the estimator's fit to all the data.
@@ -59,7 +61,7 @@ class Selection(Printed):
         return plot_selection(self.table, self.best, self.criterion, ax)
 
     def _sections(self) -> list[Section]:
-        hidden = ["num_params", "log_likelihood", "loo_se", "holdout_se", "problems"]
+        hidden = ["num_params", "log_likelihood", "loo_se", "holdout_se", "evidence_se", "problems"]
         scores = self.table.drop(columns=hidden, errors="ignore").map("{:.2f}".format)
         scores.index = [f"{k} state{'s' * (k > 1)}" for k in scores.index]
         verdict = (
@@ -87,6 +89,7 @@ def select_states(
     estimator: str = "bayes",
     criterion: str | None = None,
     holdout: float | None = 0.2,
+    holdout_by: str = "step",
     seed: int = 0,
     progress: bool = True,
     executor: Executor | None = None,
@@ -97,10 +100,11 @@ def select_states(
     Args:
         model: Its own number of states, and their names, are ignored.
         estimator: The fit to score and return: "bayes" for `model.fit_bayes`, and so on.
-        criterion: "loo", "holdout", "bic", "aic" or "elbo". By default "loo" for "bayes", "elbo"
-            for "vi", and "bic" for point estimates and for "bayes" with lags.
+        criterion: "loo", "holdout", "evidence", "bic", "aic" or "elbo". By default "loo" for
+            "bayes", "elbo" for "vi", and "bic" for point estimates and for "bayes" with lags.
         holdout: The tail of each sequence, as a fraction or a number of steps, which a second fit
             to the rest predicts. None skips this.
+        holdout_by: "step", or "sequence" to hold out that share or number of whole sequences.
         options: Passed to the estimator, such as `num_samples`.
     """
     if not isinstance(model, HMM):
@@ -116,11 +120,17 @@ def select_states(
         raise ValueError("criterion='holdout' needs holdout=, such as 0.2.")
     if criterion == "loo" and estimator in ("ml", "map"):
         raise ValueError("criterion='loo' needs a posterior. Use estimator='bayes'.")
+    if criterion == "evidence" and estimator != "bayes":
+        raise ValueError("criterion='evidence' needs estimator='bayes'.")
     if criterion == "elbo" and estimator != "vi":
         raise ValueError("criterion='elbo' needs estimator='vi'.")
     table = table_for(model, data)
     candidates = _candidates(model, table, num_states)
-    parts = Holdout.of(candidates[min(candidates)], table, holdout) if holdout else None
+    parts = (
+        Holdout.of(candidates[min(candidates)], table, holdout, holdout_by, seed)
+        if holdout
+        else None
+    )
     common = {"seed": seed, "progress": progress, "executor": executor}
     trials = {
         k: _Trial(candidate, estimator, options, common) for k, candidate in candidates.items()
@@ -159,6 +169,10 @@ class _Trial:
             result = loo.loo(fit, "sequence" if loo.has_lags(fit) else "step")
             self.scores["loo"], self.terms["loo"] = result.elpd, result.pointwise.to_numpy()
             self.problems += result.problems
+        if isinstance(fit, Posterior) and criterion == "evidence":
+            evidence = fit.log_evidence(seed=self.common["seed"])
+            self.scores |= {"evidence": evidence.value, "evidence_se": evidence.se}
+            self.problems += evidence.problems
         if parts is None or fit is None:
             return
         earlier = self._fitted(self.estimator, parts.head, "For the held-out score: ")
@@ -211,15 +225,11 @@ def _tabulate(trials: dict[int, _Trial]) -> pd.DataFrame:
     table = scores[["num_params", "log_likelihood", "aic", "bic"]].astype({"num_params": "Int64"})
     for name in ("loo", "holdout"):
         terms = {k: trial.terms[name] for k, trial in trials.items() if name in trial.terms}
-        if not terms:
-            continue
-        top = scores[name].idxmax()
-        table[name] = scores[name]
-        table[f"{name}_se"] = pd.Series({k: loo.standard_error(x) for k, x in terms.items()})
-        table[f"{name}_diff"] = scores[name] - scores[name][top]
-        table[f"{name}_dse"] = errors_against(top, terms)
-    if "elbo" in scores:
-        table["elbo"] = scores["elbo"]
+        table = table.join(score_columns(name, terms)) if terms else table
+    table = table.join(scores.filter(["elbo", "evidence", "evidence_se"]))
+    if "evidence" in table:
+        weights = np.exp(table["evidence"] - table["evidence"].max())
+        table["posterior"] = weights / weights.sum()
     table["problems"] = ["\n".join(trial.problems) for trial in trials.values()]
     return table.rename_axis("num_states")
 
@@ -240,8 +250,8 @@ def _recommend(table: pd.DataFrame, criterion: str) -> int:
         raise ValueError(f"No candidate has a finite {criterion}. Choose another criterion.")
     if criterion in ("aic", "bic"):
         close = table[criterion] <= table[criterion].min() + _TIE
-    elif criterion == "elbo":
-        close = table["elbo"] >= table["elbo"].max() - _TIE / 2
+    elif criterion in ("elbo", "evidence"):
+        close = table[criterion] >= table[criterion].max() - _TIE / 2
     else:
         close = -table[f"{criterion}_diff"] <= np.fmax(_ERRORS * table[f"{criterion}_dse"], _LEAD)
     return int(close.idxmax())

@@ -15,6 +15,7 @@ _STYLES = {
     "loo": ("LOO", "#0072B2", "o"),
     "holdout": ("held out", "#D55E00", "s"),
     "elbo": ("ELBO", "#009E73", "D"),
+    "evidence": ("evidence", "#CC79A7", "P"),
 }
 _LINEAR = 10  # The axis is linear up to here, so one poor candidate does not flatten the rest.
 
@@ -35,7 +36,7 @@ def plot_selection(table: pd.DataFrame, best: int, criterion: str, ax: "Axes | N
         label, colour, marker = _STYLES[name]
         if name in ("aic", "bic"):
             loss, error = (table[name] - table[name].min()) / 2, None
-        elif name == "elbo":
+        elif name in ("elbo", "evidence"):
             loss, error = table[name].max() - table[name], None
         else:
             loss, error = -table[f"{name}_diff"], table[f"{name}_dse"]

@@ -11,7 +11,7 @@ from bayeshmm.model.joint import Joint
 from bayeshmm.model.parameters.parameter import STATE_DIMS, Parameter
 from bayeshmm.support.pytree import Values
 
-_MAX_REARRANGEMENTS = 200
+MAX_REARRANGEMENTS = 200
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Symmetry:
         blocks = [np.flatnonzero(leader == i) for i in np.unique(leader)]
         if size > 100:
             return cls(blocks, [np.arange(size)])
-        return cls(blocks, list(itertools.islice(extend([]), _MAX_REARRANGEMENTS)))
+        return cls(blocks, list(itertools.islice(extend([]), MAX_REARRANGEMENTS)))
 
     @property
     def is_full(self) -> bool:

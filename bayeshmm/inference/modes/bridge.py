@@ -58,7 +58,7 @@ def mass_of(basins: Basins, batch: Batch, task: Task, tick: Tick) -> Mass:
     packed = np.array([fit.packed for fit in fits])
     standard = np.vstack([solve_triangular(factor, whitened[held].T, lower=True).T, noise])
     log_proposal = -(standard**2).sum(1) / 2 - np.linalg.slogdet(mode.root @ factor)[1]
-    ratios = np.array([fit.objective for fit in fits]) - _log_windows(joint, packed) - log_proposal
+    ratios = np.array([fit.objective for fit in fits]) - log_windows(joint, packed) - log_proposal
 
     of_draws, of_proposals = np.split(ratios, 2)
     is_finite = np.isfinite(of_proposals)
@@ -67,10 +67,10 @@ def mass_of(basins: Basins, batch: Batch, task: Task, tick: Tick) -> Mass:
     change = relabelled[len(draws) :] - proposals
     is_same = (change == 0) | np.isclose(abs(change), 2 * np.pi)
     is_inside = is_finite & is_same.all(1) & (basins.holding(proposals) == task.basin)
-    return _bridged(of_draws[np.isfinite(of_draws)], np.where(is_inside, of_proposals, -np.inf))
+    return bridged(of_draws[np.isfinite(of_draws)], np.where(is_inside, of_proposals, -np.inf))
 
 
-def _bridged(of_draws: np.ndarray, of_proposals: np.ndarray) -> Mass:
+def bridged(of_draws: np.ndarray, of_proposals: np.ndarray) -> Mass:
     """From the log of the posterior's density over the proposal's, at draws of each."""
     from scipy.optimize import brentq
 
@@ -87,7 +87,7 @@ def _bridged(of_draws: np.ndarray, of_proposals: np.ndarray) -> Mass:
     return Mass(log_mass, float(np.sqrt(variance)))
 
 
-def _log_windows(joint: Joint, packed: np.ndarray) -> np.ndarray:
+def log_windows(joint: Joint, packed: np.ndarray) -> np.ndarray:
     """What the sampler's density adds to keep angles within a turn. A single turn needs none."""
     params, total = joint.unpack(packed), np.zeros(len(packed))
     for p in joint.parameters:

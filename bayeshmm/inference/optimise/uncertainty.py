@@ -5,14 +5,20 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from numpyro.distributions import constraints
+from scipy.special import expit, ndtri
 
 from bayeshmm.inference.optimise import ascent
 from bayeshmm.inference.optimise.marginal import LEAST_SPREAD, Marginal
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.dynamics.rate_matrix import PerTime
 from bayeshmm.model.joint import Joint
-from bayeshmm.model.parameters.transforms import Bounded, Simplex
+from bayeshmm.model.parameters.parameter import Parameter
+from bayeshmm.model.parameters.supports import bounds, is_kind
+from bayeshmm.model.parameters.transforms import Bounded, Circular, MaskedPositive, Simplex
+from bayeshmm.model.terms.pooling import GroupValues
 from bayeshmm.model.terms.random import Spread
+from bayeshmm.support.pytree import Array
 from bayeshmm.support.seeds import seed_key_data
 
 # Curvature below this, in unit-free coordinates, is the noise of the differences.
@@ -100,6 +106,38 @@ def _moved(
     joint: Joint, point: np.ndarray, steps: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
     return ascent.constrain(joint, point + steps)
+
+
+def interval_ends(
+    joint: Joint, packed: np.ndarray, errors: np.ndarray, levels: list[float]
+) -> np.ndarray:
+    """Wald's quantiles (levels, packed), on the log or logit scale of each entry that is bounded.
+
+    An entry with no standard error gets NaN, and one that the data leave open its whole range.
+    """
+    low, high = (joint.pack({p.name: _range(p)[i] for p in joint.parameters}) for i in range(2))
+    below, above, step = packed - low, high - packed, ndtri(levels)[:, None] * errors
+    with np.errstate(all="ignore"):
+        odds = np.log(below / above) + step * (1 / below + 1 / above)
+        choices = [low + (high - low) * expit(odds), low + below * np.exp(step / below)]
+        choices.append(high - above * np.exp(-step / above))
+        is_bounded = [np.isfinite(low - high), np.isfinite(low), np.isfinite(high)]
+    return np.where(errors > 0, np.select(is_bounded, choices, packed + step), np.nan)
+
+
+def _range(p: Parameter) -> np.ndarray:
+    """The bounds (2, *shape) of each entry."""
+    link = p.link if isinstance(p, GroupValues) else p.transform
+    if isinstance(link, Simplex) or p.name == "initial":
+        low: Array = 0.0
+        high: Array = 1.0
+    elif link is None or isinstance(link, Circular):
+        low, high = -np.inf, np.inf
+    elif is_kind(link.constraint, constraints.positive_definite):
+        low, high = np.where(np.eye(p.shape[-1]), 0, -np.inf), np.inf
+    else:
+        low, high = (0.0, np.inf) if isinstance(link, MaskedPositive) else bounds(link.constraint)
+    return np.array([np.broadcast_to(x, p.shape) for x in (low, high)])
 
 
 def num_reached(joint: Joint, batch: Batch, packed: np.ndarray) -> int:

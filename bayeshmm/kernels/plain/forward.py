@@ -22,7 +22,7 @@ class Forward(NamedTuple):
 
 def forward(trellis: Trellis) -> Forward:
     """The recursion over all steps."""
-    require_steps(*trellis.log_weight.shape)
+    require_steps(len(trellis.log_weight), trellis.log_weight.shape[1])
     transition = in_logs(trellis.transition)
 
     def each(log_filtered: Array, t: Array, row: tuple[Array, Array]) -> tuple[Array, Forward]:

@@ -16,7 +16,7 @@ def viterbi(trellis: Trellis) -> tuple[Array, Array]:
 
     Those weights are up to a constant for each step, and all -inf at a step that no path reaches.
     """
-    require_steps(*trellis.log_weight.shape)
+    require_steps(len(trellis.log_weight), trellis.log_weight.shape[1])
     transition = in_logs(trellis.transition)
 
     def step(before: Array, t: Array) -> tuple[Array, Array]:

@@ -89,8 +89,8 @@ class _Passes:
         self.size = -(-self.length // self.count)
         self.shift = finite_or_zero(largest(steps.log_weight))
         weight = numbers.of_logs(steps.log_weight - self.shift[:, None])
-        self.now = self._cut(weight, numbers.one), self._cut(steps.first, True)
-        self.now += (self._cut(steps.which, 0),)
+        which = self._cut(steps.which, 0)
+        self.now = self._cut(weight, numbers.one), self._cut(steps.first, True), which
         # The backward pass reads of each step the move that follows it.
         first, counts, which = jax.tree.map(
             lambda x: jnp.roll(x, -1), (steps.first, steps.counts, steps.which)
@@ -243,7 +243,7 @@ def log_likelihood(stays: Stays, steps: Steps) -> Array:
 
 
 @partial(log_likelihood.defjvp, symbolic_zeros=True)
-def _log_likelihood_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+def _log_likelihood_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Any]:
     (stays, steps), (of_stays, of_steps) = primals, tangents
     passed, smoothed = smooth(stays, steps)
     counts = *smoothed.counts, scaled_by(steps.times[:, None], smoothed.smoothed)

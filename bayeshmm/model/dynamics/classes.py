@@ -1,6 +1,6 @@
 """Latent classes of sequences, each with its own initial distribution and transition matrix."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -174,6 +174,7 @@ class Classes(DynamicsSpec):
         slot = Slot.of(SHARES, (self._axis,), constraints.simplex, None)
         shares, of_shares = bind_with_terms(slot, self._terms, table, values, priors)
         slot, is_stationary = self.initial_slot(states, initial), isinstance(initial, str)
+        first: Parameter
         if is_stationary:
             for moves in dynamics.parameters[0].start > 0:
                 long_run.require_one_closed_class(moves, states)
@@ -201,8 +202,8 @@ class Classes(DynamicsSpec):
             masks = list(aligned("allowed", self.allowed, axes))
         if len(masks) != len(axes[0][1]):
             raise ValueError(f"allowed needs a mask for each class, got {len(masks)}.")
-        prior = (self.concentration, self.stickiness) if priors else (None, 0.0)
-        return np.array([Transitions(*prior, mask).prior_counts(states) for mask in masks])
+        rows = Transitions(self.concentration, self.stickiness) if priors else Transitions()
+        return np.stack([replace(rows, allowed=mask).prior_counts(states) for mask in masks])
 
     @property
     def _axis(self) -> tuple[str, tuple]:

@@ -103,7 +103,7 @@ def _possible(family: Family, counts: np.ndarray) -> np.ndarray:
 
 
 def _as_table(family: Categorical, values: Values) -> Categorical:
-    probs = values.get(f"{PREFIX}probs", family.fixed.get("probs"))
+    probs: Any = values.get(f"{PREFIX}probs", family.fixed.get("probs"))
     if family.categories is None and probs is None:
         raise ValueError(
             "A free table of stays needs its size: dwell=Categorical(30) allows 1 to 30 steps."

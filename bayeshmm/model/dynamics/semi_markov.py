@@ -59,8 +59,8 @@ class SemiMarkovDynamics(Dynamics):
 
     def stay_values(self, params: Values, inputs: Any) -> Values:
         """The family's parameters at each row of the inputs, or else at one, (R, K, ...)."""
-        names: Any = self.parameters[:-1], None, dwell.PREFIX, self.family, (dwell.DWELL,)
-        channel = Channel(*names, True, True, ())
+        own = self.parameters[:-1]
+        channel = Channel(own, None, dwell.PREFIX, self.family, (dwell.DWELL,), True, True, ())
         varying = (
             {} if inputs is None else channel.by_step(params, rows_in(inputs), self.num_states)
         )

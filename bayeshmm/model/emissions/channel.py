@@ -1,6 +1,7 @@
 """An emission channel: a family bound to its columns."""
 
 from collections.abc import Callable, Hashable
+from operator import itemgetter
 from typing import Any
 
 import jax
@@ -17,7 +18,9 @@ from bayeshmm.model.parameters.tied import Ordered
 from bayeshmm.model.parameters.transforms import Circular
 from bayeshmm.model.terms.design import usable_steps
 from bayeshmm.model.terms.deviations import Deviations, lags_inside
+from bayeshmm.model.terms.lags import has_lags
 from bayeshmm.model.terms.pooling import GroupValues
+from bayeshmm.model.terms.stated import lag_names
 from bayeshmm.support.pytree import Array, Values, pytree, static, unseen
 
 _NAMED_COLUMNS = 8  # the most that a parameter's name lists
@@ -85,12 +88,13 @@ class Channel(Component):
         ]
         # The level from which a lag deviates needs the covariates of its own row.
         usable = usable_steps(designs, table, held if self.memory else used, held)
-        inputs = [e.read(table, usable if e.design in designs else used) for e in self.effects]
+        others = ~table.is_missing(lag_names(self.lags)[0]) if self.lags else used
+        inputs = [e.read(table, usable if e.design in designs else others) for e in self.effects]
         observed |= {"effects": inputs} | ({"drawable": usable} if designs else {})
         if self.memory:
             steps = np.arange(table.num_steps)
             back = [(steps - lag).clip(0) for lag in range(1, self.memory + 1) if inputs[1:]]
-            observed["earlier"] = [map_rows(lambda x, at=at: x[at], inputs) for at in back]
+            observed["earlier"] = [map_rows(itemgetter(at), inputs) for at in back]
             observed["inside"] = lags_inside(table, self.memory)
         return observed
 
@@ -122,7 +126,7 @@ class Channel(Component):
         params: Values,
         observed: Observed,
         num_states: int,
-        histories: np.ndarray | None = None,
+        histories: Array = None,
     ) -> Any:
         """`function(values by state, observed)`, which gives (T, K, ...), with their terms.
 
@@ -171,10 +175,9 @@ class Channel(Component):
 
     def tidied(self, draws: Values) -> Values:
         """This channel's draws (N, ...) after the family's `tidy`."""
-        if any(isinstance(p.transform, Ordered) and p.dims[-1] != "state" for p in self.parameters):
-            return {}  # The prior orders the family's own labels.
-        dims = {p.name: tuple(d.removeprefix(self.prefix) for d in p.dims) for p in self.parameters}
-        tidy = self.prefixed(self.family.tidy(self.own(draws), self.own(dims)))
+        if self._is_ordered:
+            return {}
+        tidy = self.prefixed(self.family.tidy(self.own(draws), self._dims))
         for p in self.pooled:
             if isinstance(p, GroupValues) and isinstance(p.link, Circular):
                 # The groups' angles follow their population's by whole turns.
@@ -202,6 +205,31 @@ class Channel(Component):
 
     def statistics(self, params: Values, inputs: Observed, states: States) -> Any:
         return self.family.statistics(self.by_state(params, states.num_states), inputs, states)
+
+    def alike_labels(self, num_states: int) -> list[int]:
+        """The size of each set of the family's own labels that can be swapped at will."""
+        return [] if self._is_ordered else self.family.alike_labels(self._dims, num_states)
+
+    def can_predict(self, table: Table, observed: Observed) -> np.ndarray:
+        """Whether each step has the lags and covariates that its distribution depends on."""
+        able = np.ones(len(observed["seen"]), bool) & observed.get("drawable", True)
+        able = (able & self.family.can_predict(observed))[: table.num_steps]
+        if not self.earlier_rows:
+            return able
+        is_whole = ~np.any([table.is_missing(column) for column in self.find(table)], 0)
+        return able & has_lags(table, is_whole, self.earlier_rows)
+
+    @property
+    def _is_ordered(self) -> bool:
+        """Whether the prior orders the family's own labels."""
+        return any(
+            isinstance(p.transform, Ordered) and p.dims[-1] != "state" for p in self.parameters
+        )
+
+    @property
+    def _dims(self) -> dict[str, tuple[str, ...]]:
+        dims = {p.name: tuple(d.removeprefix(self.prefix) for d in p.dims) for p in self.parameters}
+        return self.own(dims)
 
     def _after(
         self, params: Values, observed: Observed, histories: Array, num_states: int

@@ -19,6 +19,7 @@ from bayeshmm.support.pytree import Array, Values
 
 # Angles are often rounded, and 3.142 is more than pi.
 _ROUNDING = 0.06
+_WIDEST = 3.7  # a circular sd, for ordering states that are nearly uniform
 _WIDE_GAP = 0.8  # radians with no data, through which no state is likely to run
 
 
@@ -76,8 +77,12 @@ class VonMises(Family):
         return jnp.clip(mass, 0, 1)
 
     def moments(self, values: Values) -> tuple[Array, Array]:
+        mean, sd = self.mean_and_sd(values)
+        return mean, jnp.minimum(sd, _WIDEST)
+
+    def mean_and_sd(self, values: Values) -> tuple[Array, Array]:
         loc, concentration = values["loc"], values["concentration"]
-        length = jnp.maximum(i1e(concentration) / i0e(concentration), 1e-3)
+        length = i1e(concentration) / i0e(concentration)
         return jnp.arctan2(jnp.sin(loc), jnp.cos(loc)), jnp.sqrt(-2 * jnp.log(length))
 
     def features(self, observed: Observed) -> np.ndarray:

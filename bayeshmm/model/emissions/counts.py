@@ -14,7 +14,7 @@ from bayeshmm.kernels.arithmetic import safe_log, sum_states
 from bayeshmm.kernels.statistics import States
 from bayeshmm.model.conjugate.dirichlet import Beta, Dirichlet
 from bayeshmm.model.emissions.categorical import beta_for
-from bayeshmm.model.emissions.family import Columns, Family, Observed
+from bayeshmm.model.emissions.family import Columns, Family, Observed, seen_rows
 from bayeshmm.model.emissions.large import betainc, poisson
 from bayeshmm.model.emissions.special import binomial_cdf, log_factorial, log_rising
 from bayeshmm.model.parameters.parameter import Axes
@@ -96,14 +96,21 @@ class Trials(Family):
 
     def moments(self, values: Values) -> tuple[Array, Array]:
         """Of one trial, if the total varies."""
-        total, probs = self.total_count if isinstance(self.total_count, int) else 1, values["probs"]
+        usual = self.total_count if isinstance(self.total_count, int) else 1
+        total, probs = values.get("total", usual), values["probs"]
         return total * probs, jnp.sqrt(total * probs * (1 - probs))
 
-    def cdf(self, y: Array, probs: Array) -> Array:
-        """Of each column by itself, for a constant total."""
-        if not isinstance(self.total_count, int):
+    def cdf(self, y: Array, probs: Array, total: Array = None) -> Array:
+        """Of each column by itself."""
+        if total is None and not isinstance(self.total_count, int):
             raise NotImplementedError("The total varies by step; use cdf_bounds.")
-        return binomial_cdf(jnp.floor(y), self.total_count, probs)
+        return binomial_cdf(jnp.floor(y), self.total_count if total is None else total, probs)
+
+    def marginal(self, values: Values, observed: Observed) -> tuple[Family, Values]:
+        return self, values | {"total": observed["total"][:, None]}
+
+    def can_predict(self, observed: Observed) -> Array:
+        return seen_rows(observed["seen"] | (observed["total"] > 0))
 
     def cdf_bounds(self, values: Values, observed: Observed) -> tuple[Array, Array]:
         y, total, probs = observed["y"][:, None], observed["total"][:, None], values["probs"]

@@ -215,6 +215,18 @@ class Family:
         distribution = self.distribution(**values)
         return distribution.mean, jnp.sqrt(distribution.variance)
 
+    def marginal(self, values: Values, observed: Observed) -> "tuple[Family, Values]":
+        """A family whose `cdf` and `mean_and_sd` need nothing else of a step, and its values."""
+        return self, values
+
+    def mean_and_sd(self, values: Values) -> tuple[Array, Array]:
+        """Those of each column, where `moments` only stands in for them."""
+        return self.moments(values)
+
+    def can_predict(self, observed: Observed) -> Array:
+        """Whether each step has what its distribution depends on, earlier values aside."""
+        return True
+
     def typical_moments(self, values: Values, parameters: tuple[Parameter, ...]) -> tuple:
         """`moments` at typical covariates, which the bound `parameters` may know."""
         return self.moments(values)
@@ -290,6 +302,10 @@ class Family:
         They also hold the parameters of any terms, which must move too. `dims` has those of each.
         """
         return draws
+
+    def alike_labels(self, dims: dict[str, tuple[str, ...]], num_states: int) -> list[int]:
+        """The size of each set of labels that `tidy` puts in order."""
+        return []
 
     @staticmethod
     def over_seen(terms: Array, observed: Observed) -> Array:

@@ -115,6 +115,16 @@ class ZeroInflated(Family):
     def moments(self, values: Values) -> tuple[Array, Array]:
         return _with_zeros(values["gate"], *self.family.moments(_rest(values)))
 
+    def marginal(self, values: Values, observed: Observed) -> tuple[Family, Values]:
+        family, own = self._without_lags.marginal(_rest(values), observed["inner"])
+        return self.changed(family=family), own | {"gate": values["gate"]}
+
+    def mean_and_sd(self, values: Values) -> tuple[Array, Array]:
+        return _with_zeros(values["gate"], *self.family.mean_and_sd(_rest(values)))
+
+    def can_predict(self, observed: Observed) -> Array:
+        return self.family.can_predict(observed["inner"])
+
     def typical_moments(self, values: Values, parameters: tuple[Parameter, ...]) -> tuple:
         return _with_zeros(values["gate"], *self.family.typical_moments(_rest(values), parameters))
 

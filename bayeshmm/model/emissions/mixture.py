@@ -177,11 +177,17 @@ class GaussianMixture(Family):
             spread = np.where(spike, 0, spread)
         return spread.min(-2)
 
-    def tidy(self, draws: Values, dims: dict[str, tuple[str, ...]]) -> Values:
+    def alike_labels(self, dims: dict[str, tuple[str, ...]], num_states: int) -> list[int]:
         # Effects on the weights are log-odds against the first component, which sets it apart.
-        on_weights = {name for name in draws if name.startswith("probs_")}
+        on_weights = {name for name in dims if name.startswith("probs_")}
         is_pair = self.components == 2 and on_weights == {"probs_spread", "probs_by_group"}
         if self.keep_order or (on_weights and not is_pair):
+            return []
+        is_shared = any("state" not in dims[name] for name in self.parameters)
+        return [self.components] * (1 if is_shared else num_states)
+
+    def tidy(self, draws: Values, dims: dict[str, tuple[str, ...]]) -> Values:
+        if not self.alike_labels(dims, 1):
             return draws
         embed: dict[str, Any] = {"loc": np.asarray, "scale": np.log, "probs": np.sqrt}
         arrays = {

@@ -141,6 +141,10 @@ class MultivariateStudentT(Family):
     def moments(self, values: Values) -> tuple[Array, Array]:
         return _NORMAL.moments(_as_normal(values))
 
+    def mean_and_sd(self, values: Values) -> tuple[Array, Array]:
+        loc, scale = self.moments(values)
+        return StudentT().mean_and_sd({"df": values["df"][..., None], "loc": loc, "scale": scale})
+
     def axes(self, name: str, columns: Columns) -> Axes:
         return () if name == "df" else _NORMAL.axes(name, columns)
 

@@ -52,6 +52,11 @@ class StudentT(Family):
         # The true moments need not exist.
         return values["loc"], values["scale"]
 
+    def mean_and_sd(self, values: Values) -> tuple[Array, Array]:
+        """With `df` of 1 or less there is no mean, and this is the centre."""
+        df = values["df"]
+        return values["loc"], values["scale"] * jnp.sqrt(df / jnp.maximum(df - 2, 0))
+
     def features(self, observed: Observed) -> np.ndarray:
         y = super().features(observed)
         return np.clip(y, *np.nanquantile(y, [0.02, 0.98], axis=0))

@@ -16,7 +16,7 @@ class Deviations(Slopes):
     A level is the parameter with its other terms, so this adds nothing to it.
     """
 
-    def read_at(self, at: Table, training: Table | None, needed: np.ndarray | None) -> None:
+    def read_at(self, at: Table, training: Table | None, needed: np.ndarray | None) -> Array:
         return None
 
     def added(self, params: Values, inputs: Array) -> Array:

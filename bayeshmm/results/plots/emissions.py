@@ -8,7 +8,7 @@ from bayeshmm.results.base import Fitted
 from bayeshmm.results.blocks import spread_draws
 from bayeshmm.results.columns import codes_by_column
 from bayeshmm.results.labels import interval_names
-from bayeshmm.results.plots import marginals, style, timeline
+from bayeshmm.results.plots import heat, marginals, style, timeline
 from bayeshmm.results.states.decoding import smooth
 from bayeshmm.support.precision import double
 
@@ -25,6 +25,7 @@ def plot_emissions(
     """Each state's density, times its share of the steps, over the histogram of the data.
 
     Their sum should follow the histogram. A regression is averaged over the data's covariates.
+    More than 6 columns get a heat map of their means in each state instead.
 
     Args:
         column: The column to show. By default each has a panel.
@@ -34,6 +35,18 @@ def plot_emissions(
     series = timeline.series_of(fit.joint, table)
     names = style.chosen("column", column, series)
     probs = smooth(fit, table.by_step()).to_numpy()
+    if len(names) > heat.MANY_COLUMNS and np.size(ax) != len(names):
+        values = heat.standardised(series, names)
+        means = probs.T @ np.nan_to_num(values) / np.maximum(probs.T @ ~np.isnan(values), 1e-9)
+        ax, ((panel,),) = style.panels(ax, (1, 1), (min(4 + 0.3 * len(means), 11), 7))
+        heat.signed(
+            panel, np.arange(len(means)), means, names, "mean, in sd from that of all steps"
+        )
+        heat.name_rows(
+            panel.xaxis, fit.states, rotation=90 * fit.model.has_names * (len(means) > 4)
+        )
+        panel.set_xlabel("state")
+        return ax
     draws = fit.joint.unpack(spread_draws(fit, min(len(fit.flat), _DRAWS)))
     across = max(n for n in (1, 2, 3) if len(names) % n == 0 and n * n <= len(names))
     down = len(names) // across

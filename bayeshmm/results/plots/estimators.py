@@ -5,21 +5,27 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayeshmm.model.parameters.transforms import Simplex
 from bayeshmm.results.plots import style
 
-_MAX_ROWS = 16  # of one parameter
+_MAX_ROWS, _MAX_PANELS = 16, 8  # for one parameter, and for parameters
+_CERTAIN = 1e-6  # a probability this near to 0 or 1 is drawn at the end of its axis
 _SCORE = "held-out log density per step"
 
 
 def plot_comparison(comparison: Any, *, ax: Any = None) -> Any:
-    """A panel for each parameter, with each estimate and the posterior's interval, and the scores.
+    """A panel for each parameter, with each estimate and its interval, and the scores.
 
     A parameter with many entries shows those on which the estimators differ most.
+    Probabilities are on the logit scale, where the intervals of persistent states can be seen.
     """
     fits, table, scores = comparison.fits, comparison.parameters, comparison.scores["per_step"]
     joint = next(iter(fits.values())).joint
     sizes = {p.name: int(p.varies().sum()) for p in joint.parameters if p.varies().any()}
-    rows = [min(size, _MAX_ROWS) for size in sizes.values()]
+    left_out, sizes = max(len(sizes) - _MAX_PANELS, 0), dict([*sizes.items()][:_MAX_PANELS])
+    most = _MAX_ROWS if len(sizes) <= 3 else _MAX_ROWS // 2
+    rows = [min(size, most) for size in sizes.values()]
+    on_logit = {p.name for p in joint.parameters if isinstance(p.transform, Simplex)}
     if len(scores):
         rows.append(len(scores))
     heights = [count + 0.6 for count in rows]
@@ -32,11 +38,12 @@ def plot_comparison(comparison: Any, *, ax: Any = None) -> Any:
     for panel, (name, count) in zip(grid[:, 0], sizes.items(), strict=False):
         own, end = table.iloc[end : end + count], end + count
         differences = np.ptp(own[list(fits)].to_numpy(), axis=1)
-        own = own.iloc[np.sort(np.argsort(-differences, kind="stable")[:_MAX_ROWS])]
+        own = own.iloc[np.sort(np.argsort(-differences, kind="stable")[:most])]
+        own = _on_logit_scale(panel, own) if name in on_logit else own
         for i, estimator in enumerate(fits):
             y = np.arange(len(own)) + 0.24 * (i - (len(fits) - 1) / 2)
             if ends := [column for column in bounds if column.split()[0] == estimator]:
-                panel.hlines(y, *own[ends].to_numpy().T, color=style.GREY, linewidth=2)
+                panel.hlines(y, *own[ends].to_numpy().T, **_bar(estimator))
             panel.plot(own[estimator], y, **style.points(estimator))
         _label_rows(panel, [entry.removeprefix(name)[1:-1] or name for entry in own.index])
         note = (
@@ -60,11 +67,36 @@ def plot_comparison(comparison: Any, *, ax: Any = None) -> Any:
         )
     handles = [grid[0, 0].plot([], [], **style.points(name))[0] for name in fits]
     labels = [style.ESTIMATORS[name]["label"] for name in fits]
-    if bounds:
-        handles += grid[0, 0].plot([], [], color=style.GREY, linewidth=2)
-        labels.append("posterior " + " to ".join(bound.split()[-1] for bound in bounds[:2]))
+    levels = " to ".join(bound.split()[-1] for bound in bounds[:2])
+    kinds = {
+        "normal approximation" if name in ("ml", "map") else "posterior": name for name in fits
+    }
+    for kind, name in kinds.items():
+        handles += grid[0, 0].plot([], [], **_bar(name))
+        labels.append(f"{kind} {levels}" if kind == "posterior" or len(kinds) == 1 else kind)
     style.legend(grid[0, 0], handles, labels)
+    if left_out:
+        grid[0, 0].set_title(f"{left_out} more parameters are in the table", size="small", pad=24)
     return ax
+
+
+def _bar(estimator: str) -> dict[str, Any]:
+    is_normal = estimator in ("ml", "map")
+    return {"color": style.INK if is_normal else style.GREY, "linewidth": 0.6 if is_normal else 2.5}
+
+
+def _on_logit_scale(ax: Any, probs: pd.DataFrame) -> pd.DataFrame:
+    """Set the scale, and move the probabilities that are all but 0 or 1 to its ends."""
+    from matplotlib.ticker import NullLocator
+
+    room = np.minimum(probs, 1 - probs).to_numpy()
+    edge = min(room[room > _CERTAIN].min(initial=0.5) / 2, 0.05)
+    tails = [10.0**-n for n in range(1, 7) if 10.0**-n >= edge][:: 1 + (edge < 1e-4)]
+    ticks = [*tails[::-1], 0.5, *(1 - x for x in tails)]
+    ax.set(xscale="logit", xlim=(edge * 0.8, 1 - edge * 0.8))
+    ax.set_xticks(ticks, [f"{tick:.6f}".rstrip("0") for tick in ticks])
+    ax.xaxis.set_minor_locator(NullLocator())
+    return probs.clip(edge, 1 - edge)
 
 
 def plot_learning_curve(curve: Any, *, ax: Any = None) -> Any:

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from bayeshmm.model.dynamics.class_labels import CLASS
 from bayeshmm.results.plots import style
-from bayeshmm.results.plots.transitions import draws_of
+from bayeshmm.results.plots.transitions import mean_matrices
 
 MAX_STATES = 50
 _RARE, _DRAWN_EXITS = 0.01, 0.95
@@ -29,11 +28,9 @@ def plot_graph(
     count = len(fit.states)
     if count > MAX_STATES:
         raise ValueError(f"The limit for a graph is {MAX_STATES} states, got {count:,}.")
-    found = fit.transition_matrix(**{"at": at} if at else {})
-    titles = style.class_labels(found[CLASS].values) if CLASS in found.dims else [""]
-    matrices = draws_of(found, CLASS in found.dims).mean(0).reshape(-1, count, count)
-    ax, panels = style.wrapped(ax, len(titles), (5.2, 2.2 if count <= 2 else 5.4))
-    for panel, matrix, title in zip(panels, matrices, titles, strict=True):
+    matrices = mean_matrices(fit, at)
+    ax, panels = style.wrapped(ax, len(matrices), (5.2, 2.2 if count <= 2 else 5.4))
+    for panel, (title, matrix) in zip(panels, matrices.items(), strict=True):
         _draw(panel, matrix, fit.states, min_prob)
         panel.set_title(title)
     return ax

@@ -8,7 +8,7 @@ import pandas as pd
 from bayeshmm.data import Table
 from bayeshmm.data.grid import positions
 from bayeshmm.results.base import Fitted
-from bayeshmm.results.plots import style, timeline
+from bayeshmm.results.plots import heat, style, timeline
 from bayeshmm.results.states.decoding import smooth
 from bayeshmm.support.precision import double
 
@@ -22,6 +22,7 @@ def plot_states(
     """The data, coloured by the most probable state, above the smoothed state probabilities.
 
     More than 20 sequences get a row of states each instead, unless `column` or `sequence` is given.
+    More than 6 columns get a heat map.
 
     Args:
         column: The column to show. By default each has a panel.
@@ -37,6 +38,16 @@ def plot_states(
         ax, ((panel,),) = style.panels(ax, (1, 1), (9, 6))
         _draw_rows(panel, table, probs, colours)
         style.legend(panel, style.swatches(colours), labels)
+        return ax
+    if len(names) > heat.MANY_COLUMNS and np.size(ax) != len(names):
+        ax, ((upper,), (lower,)) = style.panels(ax, (2, 1), (9, 7), share_x=True)
+        upper.get_gridspec().set_height_ratios([1, 5] if np.size(ax) == 2 else [1, 3])
+        steps, x = timeline.lay_out(np.array([upper, lower]), table, sequence)
+        timeline.stack(upper, x, probs[steps], colours)
+        upper.set(ylim=(0, 1), yticks=[0, 1], ylabel="P(state)")
+        heat.signed(lower, x, heat.standardised(series, names)[steps], names, "sd from the mean")
+        lower.set_xlim(timeline.edges_of(x)[[0, -1]])
+        style.legend(upper, style.swatches(colours), labels)
         return ax
     ax, grid = style.panels(ax, (len(names), 1), (9, 2 + 1.8 * len(names)), share_x=True)
     steps, x = timeline.lay_out(grid[:, 0], table, sequence)

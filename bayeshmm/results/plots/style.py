@@ -95,6 +95,8 @@ def legend(ax: Any, handles: Sequence, labels: Sequence[str], **options: Any) ->
     """A legend, by default above the Axes. It keeps labels that begin with an underscore."""
     style = {"frameon": False, "fontsize": "small", "handlelength": 1.6, "columnspacing": 1.2}
     above = {"loc": "lower left", "bbox_to_anchor": (0, 1), "borderaxespad": 0.1, "ncols": 5}
+    if len(labels) > 10:
+        style, above = style | {"fontsize": "x-small", "handlelength": 1}, above | {"ncols": 7}
     made = ax.legend(handles, ["-"] * len(labels), **style | (options or above))
     for entry, label in zip(made.get_texts(), labels, strict=True):
         entry.set_text(label)

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from bayeshmm.model.dynamics.class_labels import CLASS
 from bayeshmm.results.labels import interval_names
-from bayeshmm.results.plots import style
+from bayeshmm.results.plots import heat, style
 from bayeshmm.results.plots.effects import Sweep
 
 
@@ -23,6 +24,8 @@ def plot_transitions(
 ) -> Any:
     """A K x K grid with each move's posterior density, or its probability for a point estimate.
 
+    More than 8 states get a heat map of the mean matrix instead, unless a covariate is named.
+
     Args:
         covariate: Draw each probability against this, with a band. It defaults to the first
             covariate of the transitions that `at` leaves open.
@@ -32,6 +35,13 @@ def plot_transitions(
         prob: The probability of the shaded interval.
     """
     levels, count = interval_names(prob)[0], len(fit.states)
+    if count > heat.MANY_STATES and covariate is None and np.size(ax) != count**2:
+        matrices = mean_matrices(fit, at)
+        ax, panels = style.wrapped(ax, len(matrices), (6.6, 5.8))
+        for panel, (title, matrix) in zip(panels, matrices.items(), strict=True):
+            heat.moves(panel, matrix, fit.states)
+            panel.set_title(title)
+        return ax
     sweep = Sweep.of(fit, "transition", covariate, at)
     values = sweep.values
     draws = draws_of(fit.transition_matrix(sweep.at), values is not None)
@@ -95,6 +105,7 @@ def plot_stationary(
     colours, labels = style.state_colours(len(fit.states)), style.state_labels(fit.states)
     if values is None:
         panel.bar(range(len(labels)), draws.mean(0), color=colours, tick_label=labels)
+        panel.tick_params(axis="x", labelrotation=90 * (len(labels) > heat.MANY_STATES))
         panel.vlines(range(len(labels)), *np.quantile(draws, levels, 0), color=style.INK)
     else:
         sweep.draw_states(panel, draws, levels)
@@ -102,6 +113,14 @@ def plot_stationary(
         style.legend(panel, style.swatches(colours), labels)
     panel.set(xlabel=sweep.label(), ylabel="stationary probability")
     return ax
+
+
+def mean_matrices(fit: Any, at: Mapping | None) -> dict[str, np.ndarray]:
+    """The mean transition matrix under no title, or that of each class under its own."""
+    found, count = fit.transition_matrix(at), len(fit.states)
+    titles = style.class_labels(found[CLASS].values) if CLASS in found.dims else [""]
+    matrices = draws_of(found, CLASS in found.dims).mean(0).reshape(-1, count, count)
+    return dict(zip(titles, matrices, strict=True))
 
 
 def draws_of(array: Any, swept: bool = False) -> np.ndarray:

@@ -1,8 +1,9 @@
 """Forecasts: the states and observations of the steps after the data."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
@@ -14,14 +15,15 @@ from jax import lax
 from bayeshmm.data import Table, grid, stamps
 from bayeshmm.inference.ages import with_enough_ages
 from bayeshmm.inference.over_draws import Answer, over_draws, require_possible
+from bayeshmm.kernels.hidden import Hidden
 from bayeshmm.model.batch import Batch
-from bayeshmm.model.emissions.channel import Channel
-from bayeshmm.model.emissions.family import Family, Observed
+from bayeshmm.model.emissions.family import Family
 from bayeshmm.model.joint import Joint
 from bayeshmm.results import blocks, columns
-from bayeshmm.results.base import Fitted
+from bayeshmm.results.base import Fitted, Prepared
 from bayeshmm.results.labels import interval_names
 from bayeshmm.results.prediction.horizon import forecast_origins, horizon
+from bayeshmm.results.prediction.mixtures import Mixtures, padded_steps
 from bayeshmm.results.prediction.visits import horizons
 from bayeshmm.results.printing import Printed, Section
 from bayeshmm.results.states.decoding import state_index
@@ -46,26 +48,42 @@ class Forecast(Printed):
 
     Attributes:
         states: The probability of each state.
-        probs: For each categorical column, the probability of each symbol.
         prob: The probability of the interval from `lower` to `upper`.
         past: The data that the forecast continues.
         families: The family of each observed column.
-        samples: Each column's predictive draws, (draw, row), with symbols as codes.
-        paths: The states behind those draws, as positions.
+        exact: The distribution of each row, wherever it is a finite mixture.
+        simulate: Gives the states' positions (draw, row) and each column's draws, when needed.
     """
 
     states: pd.DataFrame
-    probs: dict[Hashable, pd.DataFrame]
     prob: float
     past: Table
     families: dict[Hashable, Family]
-    samples: dict[Hashable, np.ndarray]
-    paths: np.ndarray
+    exact: Mixtures
+    simulate: Callable[[], tuple[np.ndarray, dict[Hashable, np.ndarray]]]
+
+    @cached_property
+    def probs(self) -> dict[Hashable, pd.DataFrame]:
+        """For each categorical column, the probability of each symbol."""
+        return {
+            name: pd.DataFrame(probs, self.states.index, pd.Index(symbols, tupleize_cols=False))
+            for name, (symbols, probs) in self.exact.probs.items()
+        }
 
     @cached_property
     def mean(self) -> pd.DataFrame:
-        """The mean of the draws; for angles, their mean direction."""
-        return self._frame({c: _mean(y, self.families[c]) for c, y in self._numeric.items()})
+        """For angles, the mean direction."""
+        return self._frame(lambda: self.exact.mean, _mean)
+
+    @property
+    def paths(self) -> np.ndarray:
+        """The states behind the predictive draws, as positions."""
+        return self._simulated[0]
+
+    @property
+    def samples(self) -> dict[Hashable, np.ndarray]:
+        """Each column's predictive draws, (draw, row), with symbols as codes."""
+        return self._simulated[1]
 
     @property
     def lower(self) -> pd.DataFrame:
@@ -78,16 +96,10 @@ class Forecast(Printed):
     def interval(self, prob: float) -> tuple[pd.DataFrame, pd.DataFrame]:
         """The lower and upper ends of the central interval of probability `prob`.
 
-        The ends are values that were drawn, so counts stay whole. An arc of angles is centred on
-        its mean direction, and may reach beyond pi.
+        The ends for counts are whole. An arc of angles is centred on its mean direction, and may
+        reach beyond pi.
         """
-        levels, ends = interval_names(prob)[0], {}
-        for name, y in self._numeric.items():
-            if columns.is_angle(self.families[name]):
-                centre = _mean(y, self.families[name])
-                y = centre + (y - centre + np.pi) % (2 * np.pi) - np.pi
-            ends[name] = np.quantile(y, levels, axis=0, method="inverted_cdf")
-        lower, upper = (self._frame({c: both[i] for c, both in ends.items()}) for i in range(2))
+        lower, upper = map(self._quantile, interval_names(prob)[0])
         return lower, upper
 
     @cached_property
@@ -116,17 +128,17 @@ class Forecast(Printed):
         frames = dict(zip(labels, (self.mean, self.lower, self.upper), strict=True))
         parts = [
             self.probs[c] if c in self.probs else pd.DataFrame({k: f[c] for k, f in frames.items()})
-            for c in self.samples
+            for c in self.families
         ]
         keys = [
-            *map(str, self.samples),
-            columns.variable_names(["state"], map(str, self.samples))["state"],
+            *map(str, self.families),
+            columns.variable_names(["state"], map(str, self.families))["state"],
         ]
         return pd.concat([*parts, self.states], axis=1, keys=keys).rename_axis(columns=[None, None])
 
     def _sections(self) -> list[Section]:
         table = self.summary()
-        sections: list[Section] = [f"Forecast from {len(self.paths):,} predictive draws", table]
+        sections: list[Section] = [f"Forecast of {len(table):,} rows", table]
         past = self.past.labels if self.past.step_times is None else self.past.step_times
         if stamps.time_levels(past) and table.index.get_level_values(-1).dtype.kind == "i":
             sections.append(
@@ -139,12 +151,27 @@ class Forecast(Printed):
     def _interval(self) -> tuple[pd.DataFrame, pd.DataFrame]:
         return self.interval(self.prob)
 
-    @property
-    def _numeric(self) -> dict[Hashable, np.ndarray]:
-        return {name: y for name, y in self.samples.items() if name not in self.probs}
+    @cached_property
+    def _simulated(self) -> tuple[np.ndarray, dict[Hashable, np.ndarray]]:
+        return self.simulate()
 
-    def _frame(self, values: dict) -> pd.DataFrame:
-        return pd.DataFrame(values, self.states.index, dtype=float)
+    def _quantile(self, level: float) -> pd.DataFrame:
+        is_angle = [columns.is_angle(family) for family in self.exact.families.values()]
+        return self._frame(
+            lambda: np.where(is_angle, np.nan, self.exact.quantile(level)),
+            partial(_quantile, level),
+        )
+
+    def _frame(self, exact: Callable[[], np.ndarray], of_draws: Callable) -> pd.DataFrame:
+        """The `exact` values, and where there are none those of the predictive draws."""
+        frame = pd.DataFrame(np.nan, self.states.index, list(self.exact.families))
+        with suppress(NotImplementedError):  # A user's family need not have a mean or a cdf.
+            frame[:] = exact()
+        for name in frame.columns[frame.isna().any()]:
+            y = self.samples[name]
+            rows = frame[name].isna().to_numpy() & ~np.isnan(y).all(0)
+            frame.loc[rows, name] = of_draws(y[:, rows], self.families[name])
+        return frame
 
 
 @double
@@ -168,8 +195,9 @@ def forecast(
             so do covariates that are constant within each sequence, unless they are given.
         given: The data to continue; by default the training data.
         prob: The probability of the interval from `lower` to `upper`.
-        num_samples: The number of predictive draws. By default 4,000 or one for each draw of the
-            parameters, whichever is more, and fewer where those would be too large.
+        num_samples: The number of predictive draws, for `draws` and wherever lags leave no exact
+            result. By default 4,000 or one for each draw of the parameters, whichever is more, and
+            fewer where those would be too large.
     """
     interval_names(prob)
     ahead_by = horizons(steps) if fit.model.needs.elapsed_time else None
@@ -180,9 +208,7 @@ def forecast(
     families = columns.observed_columns(fit.joint)
     sizes = {"sequences": len(past.names), "steps": steps, "columns": len(families) + 1}
     count = _num_samples(fit, num_samples, sizes)
-    # A new group gets one effect at each packed draw, so it needs a packed draw for each sample.
     is_new = bool(fit.joint.new_groups(batch.inputs))
-    packed = blocks.spread_draws(fit, count if is_new else min(count, len(fit.flat)))
 
     origin = forecast_origins(fit, past)
     future = past.future(steps) if ahead_by is None else past.later(ahead_by)
@@ -193,50 +219,71 @@ def forecast(
     if fit.joint.dynamics.has_cutoff:
         # The oldest stay of the past ages further, and so do those that begin later.
         ages = batch.ages + min(
-            with_enough_ages(fit.joint, ahead, packed).ages, steps + -steps % 16
+            with_enough_ages(fit.joint, ahead, fit.flat).ages, steps + -steps % 16
         )
         batch, ahead = replace(batch, ages=ages), replace(ahead, ages=ages)
     source = np.repeat(begin, table.lengths) + grid.positions(table.lengths)
     filtered_at = np.full(len(ahead.first), -1)
     filtered_at[: len(source)] = np.where(source <= np.repeat(origin, table.lengths), source, -1)
-    plan = _Plan(ahead, filtered_at, np.arange(-(-count // len(packed))))
+    plan = _Plan(ahead, filtered_at, padded_steps(rows))
 
-    answer = over_draws(_ahead, fit.joint, batch, packed, plan, seed)
-    (states, symbols), (totals, drawn) = answer.mean, answer.each
+    # A new group gets one effect at each packed draw, so it needs a packed draw for each sample.
+    width = fit.joint.num_states ** (1 + fit.joint.memory)
+    room = max(blocks.MAX_VALUES // 4 // (len(plan.numbers) * width), _FEWEST_SAMPLES)
+    packed = blocks.spread_draws(fit, count if is_new else min(room, len(fit.flat)))
+    states, _, (totals, weights), _ = over_draws(_ahead, fit.joint, batch, packed, plan, seed)
     if (draw := first_true(~(totals > -np.inf))) is not None:
         require_possible(fit.joint, batch, past, packed[draw])
-    # Draws of the parameters take turns, so that cutting at `count` favours none of them.
-    paths, values = jax.tree.map(
-        lambda x: np.concatenate(x.swapaxes(0, 1)[:, :, rows])[:count], drawn
-    )
 
     index = table.labels
     if len(past.names) > 1:
         names = pd.Index(past.names, tupleize_cols=False).repeat(steps)
         index = pd.MultiIndex.from_arrays([names, index], names=["sequence", "step"])
-    probs = {
-        name: pd.DataFrame(p.T[rows], index, pd.Index(labels, tupleize_cols=False)).iloc[:, own]
-        for c, each in zip(fit.joint.channels, symbols, strict=True)
-        if (labels := columns.symbols_of(c.family))
-        for name, p, own in zip(c.columns, each, columns.codes_by_column(c.family), strict=True)
-    }
     states = pd.DataFrame(np.minimum(states[rows], 1), index, state_index(fit))
+    exact = Mixtures.of(fit, Prepared(table, ahead), rows, (packed, weights), seed)
+    packed = packed if is_new else blocks.spread_draws(fit, min(count, len(fit.flat)))
+    plan = plan._replace(numbers=np.arange(-(-count // len(packed))))
+    simulate = partial(_simulate, fit, batch, table, plan, packed, count, seed)
+    result = Forecast(states, prob, past, families, exact, simulate)
+    if not np.all(exact.defined):
+        _ = result.samples  # so that this call, and no later one, says why there is no forecast
+    return result
+
+
+@double
+def _simulate(
+    fit: Fitted,
+    batch: Batch,
+    table: Table,
+    plan: "_Plan",
+    packed: np.ndarray,
+    count: int,
+    seed: int,
+) -> tuple[np.ndarray, dict[Hashable, np.ndarray]]:
+    drawn, rows = over_draws(_drawn, fit.joint, batch, packed, plan, seed).each, table.steps
+    # Draws of the parameters take turns, so that cutting at `count` favours none of them.
+    paths, values = jax.tree.map(
+        lambda x: np.concatenate(x.swapaxes(0, 1)[:, :, rows])[:count], drawn
+    )
     samples = columns.by_column(fit.joint, values, 2)
-    for name, y in samples.items():
-        families[name].write(y[0])  # A family that cannot simulate says why here.
-        if (row := first_true(np.isnan(y).any(0))) is not None:
-            raise ValueError(
-                f"{table.where(int(rows[row]), name)}: there is no forecast. Either the last rows "
-                "of the past lack this column and also a covariate, which you can fill in, or "
-                "the lags of some draw explode."
-            )
-    return Forecast(states, probs, prob, past, families, samples, paths)
+    for channel, silent in zip(fit.joint.channels, columns.silent_states(fit), strict=True):
+        for name in channel.columns:
+            channel.family.write(samples[name][0])  # A family that cannot simulate says why here.
+            if (row := first_true(np.isnan(samples[name]).any(0))) is not None:
+                raise ValueError(
+                    f"{table.where(int(rows[row]), name)}: there is no forecast. Either the last "
+                    "rows of the past lack this column and also a covariate, which you can fill "
+                    "in, or the lags of some draw explode."
+                )
+            if silent.any():
+                samples[name] = np.where(silent[paths], np.nan, samples[name])
+    return paths, samples
 
 
 class _Plan(NamedTuple):
     batch: Batch  # the horizon
     filtered_at: Array  # for each of its steps up to the origin, that step in the past; else -1
-    repeats: Array  # numbers the predictive draws made from each draw of the parameters
+    numbers: Array  # of the steps to weigh, or of the predictive draws from each set of parameters
 
 
 def _num_samples(fit: Fitted, asked: int | None, sizes: dict[str, int]) -> int:
@@ -250,38 +297,36 @@ def _num_samples(fit: Fitted, asked: int | None, sizes: dict[str, int]) -> int:
 
 
 def _mean(y: np.ndarray, family: Family) -> np.ndarray:
-    return np.angle(np.exp(1j * y).mean(0)) if columns.is_angle(family) else y.mean(0)
+    is_angle = columns.is_angle(family)
+    return np.angle(np.nanmean(np.exp(1j * y), 0)) if is_angle else np.nanmean(y, 0)
+
+
+def _quantile(level: float, y: np.ndarray, family: Family) -> np.ndarray:
+    if columns.is_angle(family):
+        centre = _mean(y, family)
+        y = centre + (y - centre + np.pi) % (2 * np.pi) - np.pi
+    return np.nanquantile(y, level, axis=0, method="inverted_cdf")
+
+
+def _continued(joint: Joint, batch: Batch, params: Values, plan: _Plan) -> tuple[Hidden, Array]:
+    return joint.hidden(params, plan.batch).after(joint.hidden(params, batch), plan.filtered_at)
 
 
 def _ahead(joint: Joint, batch: Batch, params: Values, key: Array, plan: _Plan) -> Answer:
-    past = joint.hidden(params, batch)
-    ahead, log_increments = joint.hidden(params, plan.batch).after(past, plan.filtered_at)
-    states, channels = ahead.filter().filtered, joint.with_data(plan.batch)
+    ahead, log_increments = _continued(joint, batch, params, plan)
+    inner = ahead.inner_filter(jnp.arange(len(plan.filtered_at))).filtered
+    states = ahead.process.space.summed(inner)
+    weights = (inner if joint.memory else states)[plan.numbers]
+    return Answer(states, each=(log_increments.sum(), weights))
+
+
+def _drawn(joint: Joint, batch: Batch, params: Values, key: Array, plan: _Plan) -> Answer:
+    ahead = _continued(joint, batch, params, plan)[0]
 
     def draw(repeat: Array) -> tuple[Array, list[Array]]:
-        path_key, *keys = jax.random.split(jax.random.fold_in(key, repeat), 1 + len(channels))
+        path_key, *keys = jax.random.split(jax.random.fold_in(key, repeat), 1 + len(joint.channels))
         path, _ = ahead.inner_sample(path_key)
-        return ahead.process.space.named(path).astype(jnp.int16), joint.emit(
-            keys, params, plan.batch, path
-        )
+        states = ahead.process.space.named(path).astype(jnp.int16)
+        return states, joint.emit(keys, params, plan.batch, path)
 
-    symbols = [_symbol_probs(channel, params, observed, states) for channel, observed in channels]
-    return Answer((states, symbols), each=(log_increments.sum(), lax.map(draw, plan.repeats)))
-
-
-def _symbol_probs(channel: Channel, params: Values, observed: Observed, states: Array) -> Array:
-    """P(symbol at t) in each column, (D, symbols, T), if the channel is categorical."""
-    if (labels := columns.symbols_of(channel.family)) is None:
-        return None
-
-    width = len(channel.columns)
-    others = {name: x for name, x in observed.items() if name != "cell"}
-
-    def of(number: Array) -> Array:
-        column, code = jnp.divmod(number, len(labels))
-        seen = jnp.broadcast_to(jnp.arange(width) == column, observed["seen"].shape)
-        as_if = {"y": jnp.full_like(observed["y"], code), "seen": seen}
-        log_density = channel.log_density(params, others | as_if, states.shape[1])
-        return (states * jnp.exp(log_density)).sum(1)
-
-    return lax.map(of, jnp.arange(width * len(labels))).reshape(width, len(labels), -1)
+    return Answer(each=lax.map(draw, plan.numbers))

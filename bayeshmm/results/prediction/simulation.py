@@ -18,7 +18,7 @@ from bayeshmm.model.dynamics.classes import ClassDynamics
 from bayeshmm.model.joint import Joint
 from bayeshmm.model.reading import in_order
 from bayeshmm.results.base import Fitted
-from bayeshmm.results.columns import by_column, observed_columns
+from bayeshmm.results.columns import by_column, observed_columns, silent_states
 from bayeshmm.results.prediction.visits import entry_shares, schedule
 from bayeshmm.results.states.decoding import state_names
 from bayeshmm.support.limits import require_count, require_steps
@@ -74,6 +74,9 @@ def simulate(
                 f"Column {name!r} cannot be simulated at row {row}: either a covariate is missing "
                 "there (a column that the model itself makes cannot be one), or the lags explode."
             )
+    for channel, silent in zip(fit.joint.channels, silent_states(fit), strict=True):
+        for name in channel.columns if silent.any() else ():
+            columns[name] = families[name].write(np.where(silent[path], np.nan, drawn[name]))
     extras = {"state": state_names(fit, path)} | ({"sequence": sequence} if several else {})
     if isinstance(dynamics := fit.joint.dynamics, ClassDynamics):
         extras[CLASS] = pd.Index(dynamics.classes, tupleize_cols=False)[

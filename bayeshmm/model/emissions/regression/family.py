@@ -187,8 +187,14 @@ class Regression(Family):
         return self._kind.log_density(self._mean(values, observed), values, observed)
 
     def cdf_bounds(self, values: Values, observed: Observed) -> tuple[Array, Array]:
-        own = self._kind.values(self._mean(values, observed), values)
-        return self._kind.family.cdf_bounds(own, observed)
+        family, own = self.marginal(values, observed)
+        return family.cdf_bounds(own, observed)
+
+    def marginal(self, values: Values, observed: Observed) -> tuple[Family, Values]:
+        return self._kind.family, self._kind.values(self._mean(values, observed), values)
+
+    def can_predict(self, observed: Observed) -> Array:
+        return observed["usable"]
 
     def sample(self, key: Array, values: Values, observed: Observed) -> Array:
         """With lags, observed responses are kept and the rest drawn given those before them.

@@ -1,15 +1,13 @@
-"""Forecasts, and the residuals of one-step-ahead predictions."""
+"""A forecast after the end of the data."""
 
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
 
-from bayeshmm.results.plots import style, timeline
+from bayeshmm.results.plots import heat, style, timeline
 from bayeshmm.results.prediction.forecast import Forecast
 
-_MAX_LAG = 30
 _SHADES = [0.1, 0.5, 0.9]  # the probabilities of symbols that the legend shows
 
 
@@ -28,7 +26,7 @@ def plot_forecast(
 
     Args:
         steps: The steps ahead, or a result of `forecast`.
-        column: The column to show. By default each has a panel.
+        column: The column to show. By default each of the first 6 has a panel.
         sequence: The name of the sequence to show; by default the first.
         history: The steps of the past to show; by default four times those ahead, or 50.
         options: Passed to `forecast`, such as `given` and `prob`.
@@ -39,6 +37,7 @@ def plot_forecast(
     past = forecast.past
     series = timeline.series_of(fit.joint, past)
     names = style.chosen("column", column, series)
+    count, names = len(names), names if np.size(ax) == len(names) else names[: heat.MANY_COLUMNS]
     own, ahead = timeline.steps_of(past, sequence), len(forecast.states) // len(past.names)
     first = ahead * (0 if sequence is None else past.names.index(sequence))
     rows = slice(first, first + ahead)
@@ -81,6 +80,9 @@ def plot_forecast(
         timeline.label_times(grid[-1, 0], before)
     else:
         timeline.label_steps(grid[-1, 0], dates)
+    if count > len(names):
+        note = f"the first {len(names)} of {count} columns"
+        grid[-1, 0].set_xlabel(f"{grid[-1, 0].get_xlabel()} ({note})")
     if len(past.names) > 1:
         which = f"sequence {style.text(past.names[first // ahead])}"
         grid[0, 0].set_title(which, loc="right", size="medium")
@@ -94,68 +96,3 @@ def plot_forecast(
         labels += [f"P = {p}" for p in _SHADES]
     style.legend(grid[0, 0], handles, labels)
     return ax
-
-
-def plot_residuals(
-    fit: Any, data: Any = None, *, column: Any = None, seed: int = 0, ax: Any = None
-) -> Any:
-    """Pseudo-residuals over time, against normal quantiles, and their autocorrelation.
-
-    Under the true model they are independent standard normals, and about 95% of each panel's
-    points lie in its grey band.
-
-    Args:
-        column: The column to show. By default each has a row of panels.
-        seed: For the residuals of discrete data, which are randomised.
-    """
-    from scipy.stats import beta
-
-    table = style.table_of(fit, data)
-    residuals = fit.residuals(table.by_step(), seed=seed)
-    names = style.chosen("column", column, residuals)
-    ax, grid = style.panels(ax, (len(names), 3), (11, 0.6 + 2.7 * len(names)))
-    sequences, z = np.repeat(np.arange(len(table.names)), table.lengths), ndtri(0.975)
-    for (trace, quantiles, memory), name in zip(grid, names, strict=True):
-        values = residuals[name].to_numpy()
-        ordered = np.sort(values[~np.isnan(values)])
-        count = len(ordered)
-        if not count:
-            raise ValueError(f"Column {name!r} has no observed values to draw.")
-        dots = {
-            "color": style.INK,
-            "lw": 0,
-            "s": np.clip(3000 / count, 0.7, 10),
-            "rasterized": count > 5000,
-        }
-        x, some = timeline.lay_out(np.array([trace]), table)[1], 1 + count // style.MAX_DOTS
-        trace.axhspan(-z, z, color=style.PALE, linewidth=0)
-        trace.scatter(x[::some], values[::some], **dots)
-        trace.set_ylabel(f"residual of {style.text(name)}")
-
-        # Every point in the tails, and an even sample of the crowded middle.
-        rank = np.arange(1, count + 1)
-        rank = rank[(rank <= 500) | (rank > count - 500) | (rank % (1 + count // 1000) == 0)]
-        expected = ndtri((rank - 0.5) / count)
-        band = ndtri(beta.ppf([[0.025], [0.975]], rank, count + 1 - rank))
-        quantiles.fill_between(expected, *band, color=style.PALE, linewidth=0)
-        quantiles.axline((0, 0), slope=1, color=style.GREY, linewidth=0.8)
-        quantiles.scatter(expected, ordered[rank - 1], 8, style.INK, linewidth=0, zorder=3)
-        quantiles.set(xlabel="normal quantile", ylabel="residual")
-
-        lags, correlations, pairs = _autocorrelation(values, sequences)
-        limit = z / np.sqrt(np.maximum(pairs, 1))
-        memory.fill_between(lags, -limit, limit, color=style.PALE, linewidth=0)
-        memory.vlines(lags, 0, correlations, color=style.INK)
-        memory.axhline(0, color=style.GREY, linewidth=0.8)
-        memory.set(xlabel="lag", ylabel="autocorrelation")
-        style.few_ticks(memory.xaxis, 6, integer=True)
-    return ax
-
-
-def _autocorrelation(values: np.ndarray, sequences: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Lags, correlations and the number of pairs behind each. Pairs never span sequences."""
-    centred = (values - np.nanmean(values)) / (np.nanstd(values) or 1)
-    lags = np.arange(1, int(np.clip(np.bincount(sequences).max() // 4, 1, _MAX_LAG)) + 1)
-    products = [(centred[n:] * centred[:-n])[sequences[n:] == sequences[:-n]] for n in lags]
-    pairs = np.array([np.count_nonzero(~np.isnan(x)) for x in products])
-    return lags, np.array(list(map(np.nansum, products))) / np.maximum(pairs, 1), pairs

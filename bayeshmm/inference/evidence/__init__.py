@@ -1,0 +1,1 @@
+"""The marginal likelihood p(data), with the parameters integrated out."""
