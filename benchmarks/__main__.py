@@ -1,4 +1,4 @@
-"""Run the suites, print their tables and write them into docs/performance.md."""
+"""Run the suites, print their tables and write them into benchmarks/results.md."""
 
 import argparse
 import warnings
@@ -12,6 +12,7 @@ from benchmarks import (
     queries,
     rates,
     sampling,
+    stays,
     terms,
     variational,
 )
@@ -34,6 +35,7 @@ SUITES = {
         families.families,
         terms.smooths,
         rates.rates,
+        stays.stays,
         processes.startup,
         processes.scale,
         accelerator.gpu,
@@ -54,7 +56,7 @@ def main() -> None:
             print(f"{name}: {' | '.join(row.values())}", flush=True)
             rows.append(row)
         if rows:
-            write_block(ROOT / "docs" / "performance.md", name, table(rows))
+            write_block(ROOT / "benchmarks" / "results.md", name, table(rows))
 
 
 if __name__ == "__main__":

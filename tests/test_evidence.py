@@ -134,5 +134,4 @@ def test_coal(reference, case):
     with quietly():
         found = COAL[case].fit_bayes(data["count"]).log_evidence()
     exact = cases[case]["cross_check"]["log_marginal_likelihood"]
-    print(case, found.value - exact, found.se)
     assert found.value == pytest.approx(exact, abs=0.05)

@@ -281,3 +281,18 @@ def test_pooled_densities_average_over_the_groups():
     x, y = lines(fit.plot_emissions(data), PALETTE[1])[0].get_data()
     expected = stats.norm.pdf(x[:, None], np.repeat([3, 5], [30, 90])) @ fit.smooth(data)[1] / 120
     np.testing.assert_allclose(y, expected, atol=0.03 * expected.max())
+
+
+def test_many_states_and_columns_get_heat_maps():
+    rng = np.random.default_rng(0)
+    matrix, loc = rng.dirichlet(np.ones(17), 17), 3 * rng.normal(size=(17, 80))
+    model = bh.HMM(17, bh.Gaussian(loc, np.ones((17, 80))), initial=np.ones(17) / 17)
+    fit = model.with_params(transition=matrix)
+    frame = fit.simulate(130)
+    data = frame.drop(columns="state")
+    np.testing.assert_allclose(fit.plot_transitions().images[0].get_array(), matrix)
+    means = ((data - data.mean()) / data.std(ddof=0)).groupby(frame["state"]).mean()
+    drawn = fit.plot_emissions(data).collections[0].get_array()
+    np.testing.assert_allclose(drawn[:, means.index], means.T, atol=1e-9)
+    for axes in (fit.plot_states(data), fit.plot_residuals(data)):
+        assert axes[0].figure.get_size_inches().max() <= 14

@@ -23,7 +23,7 @@ def over_all_stays(y, law, loc=LOC, initial=INITIAL, following=NEXT):
     """The log-likelihood, with each stay's start summed out and no cut-off."""
     counts = np.arange(len(y))[:, None]
     ended, lasted = law.logpmf(counts), law.logsf(counts - 1)
-    so_far = np.vstack([0 * loc, stats.norm.logpdf(y[:, None], loc).cumsum(0)])
+    so_far = np.vstack([0 * loc, np.nancumsum(stats.norm.logpdf(y[:, None], loc), 0)])
     begun = np.empty((len(y) + 1, len(loc)))
     begun[0] = np.log(initial)
     for t in range(1, len(y) + 1):
@@ -122,7 +122,7 @@ def test_the_estimators(tmp_path):
     model = two(None)
     y = model.with_params(**TWO).simulate(130, seed=1)["y"].to_numpy()
 
-    def loss(logs):
+    def loss(logs, y=y):
         law = negative_binomial(*np.exp(logs).reshape(2, 2))
         return -over_all_stays(y, law, LOC[::2], [0.5, 0.5], 1 - np.eye(2))
 
@@ -137,7 +137,10 @@ def test_the_estimators(tmp_path):
     low, high = posterior.draws["dwell_mean"].quantile([0.005, 0.995], ["chain", "draw"]).values
     assert ((low < TWO["dwell_mean"]) & (TWO["dwell_mean"] < high)).all()
     assert fit.log_likelihood - 10 < posterior.log_evidence().value < fit.log_likelihood
-    assert posterior.loo().elpd > fit.log_likelihood
+    first = np.log([posterior.draws[name][0, 0] for name in TWO]).ravel()
+    terms = posterior.to_arviz(log_likelihood=True)["log_likelihood"]["y"][0, 0]
+    without = np.where(np.arange(130) == 25, np.nan, y)
+    assert terms[25] == pytest.approx(loss(first, without) - loss(first), abs=1e-6)
     posterior.save(tmp_path / "fit.nc")
     assert bh.load(tmp_path / "fit.nc").summary().equals(posterior.summary())
 

@@ -112,7 +112,7 @@ def _observations(fit: Fitted, observed: dict, values: dict[Hashable, np.ndarray
         y = values[column][..., seen[column]]
         dim = "step" if (seen[column] == anything).all() else dims[f"{name}_step"]
         y = y.astype(int) if families[column].support.is_discrete else y
-        coords = dict(zip(("chain", "draw"), map(np.arange, y.shape[:-1]), strict=True))
+        coords = dict(zip(("chain", "draw"), map(np.arange, y.shape[:-1]), strict=False))
         coords[dim] = np.flatnonzero(seen[column])
         arrays[name] = xr.DataArray(y, coords, list(coords))
     return xr.Dataset(arrays)

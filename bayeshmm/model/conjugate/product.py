@@ -52,6 +52,9 @@ class Product(Conjugate):
     def constants(self) -> dict[str, list[Array]]:
         return _merged(factor.constants() for factor in self._each)
 
+    def effective(self) -> Values:
+        return _merged(factor.effective() for factor in self._each)
+
     def in_order(self, order: Array, state_axes: dict[str, list[int]]) -> Self:
         factors = {key: f.in_order(order, state_axes) for key, f in self.factors.items()}
         return replace(self, factors=factors)

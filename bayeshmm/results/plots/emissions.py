@@ -37,7 +37,8 @@ def plot_emissions(
     probs = smooth(fit, table.by_step()).to_numpy()
     if len(names) > heat.MANY_COLUMNS and np.size(ax) != len(names):
         values = heat.standardised(series, names)
-        means = probs.T @ np.nan_to_num(values) / np.maximum(probs.T @ ~np.isnan(values), 1e-9)
+        steps = probs.T @ ~np.isnan(values)
+        means = probs.T @ np.nan_to_num(values) / np.where(steps > 0.5, steps, np.nan)
         ax, ((panel,),) = style.panels(ax, (1, 1), (min(4 + 0.3 * len(means), 11), 7))
         heat.signed(
             panel, np.arange(len(means)), means, names, "mean, in sd from that of all steps"

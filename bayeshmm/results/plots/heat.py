@@ -36,7 +36,7 @@ def signed(ax: Any, x: np.ndarray, values: np.ndarray, names: Sequence, label: s
     edges, rows = timeline.edges_of(x)[[*starts, len(x)]], np.arange(len(names) + 1) - 0.5
     look = {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach, "rasterized": True}
     image = ax.pcolormesh(edges, rows, means.T, **look)
-    ax.set_ylim(len(names) - 0.5, -0.5)
+    ax.set(ylim=(len(names) - 0.5, -0.5), facecolor=style.GREY)  # which shows where nothing is
     name_rows(ax.yaxis, names)
     ax.figure.colorbar(image, ax=ax, label=label, aspect=35, pad=0.02)
 
