@@ -45,12 +45,8 @@ def test_forecast_prints_its_digits_and_keeps_labels_as_text(short):
     result = ring.truth().forecast(4, given=short.set_axis(days.delete(3)))
     assert "no regular dates" in repr(result)
     assert "no regular dates" not in repr(ring.truth().forecast(4, given=short.set_axis(days[:7])))
-    far = replace(
-        result,
-        samples={"<i>": result.samples["m/s"] + 1e6},
-        families={"<i>": bh.Gaussian()},
-        states=result.states.set_axis(["<b>", "$", "c"], axis=1),
-    )
+    model = bh.HMM(["<b>", "$"], {"<i>": bh.Gaussian([1e6, 1e6 + 3], 1.0)}, initial=[0.5, 0.5])
+    far = model.with_params(transition=[[0.9, 0.1], [0.2, 0.8]]).forecast(4, given=[1e6, 1e6])
     assert float(repr(far).splitlines()[3].split()[1]) == pytest.approx(far.mean.iat[0, 0], abs=0.1)
     html = far._repr_html_()
     assert "&lt;i&gt;" in html and "&lt;b&gt;" in html and "<i>" not in html and "<b>" not in html
@@ -60,7 +56,7 @@ def test_forecast_continues_dates_and_follows_its_seed(short):
     dated = short.set_axis(pd.date_range("2020-01-31", periods=7, freq="ME"))
     a, b, c = (ring.truth().forecast(2, given=dated, seed=seed) for seed in (0, 0, 1))
     assert list(a.mean.index) == list(pd.to_datetime(["2020-08-31", "2020-09-30"]))
-    assert a.draws.identical(b.draws) and not a.mean.equals(c.mean)
+    assert a.draws.identical(b.draws) and not a.draws.equals(c.draws)
 
 
 def test_posterior_forecast_averages_over_draws_for_each_sequence():

@@ -83,7 +83,7 @@ def test_bad_input_is_named():
     with pytest.raises(ValueError, match="sum to 1"):
         Hypotheses(BAGS, prior=[1] * 5)
     with pytest.raises(ValueError, match="'a' must be a fit"):
-        Hypotheses({"a": BAG})
+        Hypotheses({"a": "bag"})
     lagged = {
         n: bh.HMM(1, bh.Regression(lags=n)).with_params(**ONE, coef=0, scale=1) for n in (1, 2)
     }

@@ -224,6 +224,7 @@ def test_residual_panels(posterior):
     assert memory.collections[1].get_segments()[0][1, 1] == pytest.approx(
         residuals.autocorr(), abs=0.02
     )
+    assert memory.lines[0].get_ydata()[0] == pytest.approx((residuals**2).autocorr(), abs=0.02)
 
 
 def test_bad_arguments_are_named(posterior):
@@ -238,9 +239,9 @@ def test_bad_arguments_are_named(posterior):
     ]:
         with pytest.raises(ValueError, match=words):
             call()
-    many = bh.HMM(13, bh.Gaussian(0, 1), initial=np.eye(13)[0]).with_params(transition=np.eye(13))
+    many = bh.HMM(145, bh.Gaussian(0, 1), initial=np.eye(145)[0])
     with pytest.raises(ValueError, match="limit is 144"):
-        many.plot_transitions()
+        many.with_params(transition=np.full((145, 145), 1 / 145)).plot_dwell()
 
 
 def test_regression_densities_average_over_covariates_and_lags():

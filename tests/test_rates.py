@@ -1,6 +1,7 @@
 """Chains in continuous time, against SciPy's exponential, enumeration and R's msm."""
 
 import itertools
+from dataclasses import replace
 
 import jax
 import numpy as np
@@ -126,6 +127,17 @@ def test_a_stream_and_a_forecast_agree_with_enumeration():
     ahead = fit.forecast(TIME[3:] - TIME[2], ROWS[["x"]][3:], given=visits(slice(3)))
     assert_allclose(ahead.states, states_given(True, 3)[3:], atol=1e-12)
     assert_allclose(ahead.states.index, TIME[3:])
+
+
+def test_nothing_is_predicted_or_simulated_for_the_dead():
+    known = illness()
+    fit = replace(known, table=known.prepare(visits()).table)  # as if it had been fitted to those
+    ahead = fit.forecast([1, 2], {"x": 0}, given=visits(slice(3)))
+    alive = ahead.states.to_numpy()[:, :2]
+    assert_allclose(ahead.mean["y"], alive @ LOC[:2] / alive.sum(1))
+    assert_array_equal(np.isnan(ahead.draws["y"]), ahead.draws["state"] == 2)
+    rows = fit.simulate([6] * 20, {"x": 0})
+    assert_array_equal(rows["y"].isna(), rows["state"] == 2)
 
 
 def test_dates_count_in_days_and_rows_may_come_in_any_order():

@@ -58,7 +58,7 @@ def test_fedfunds_as_published(reference, case, lags):
     for theirs, ours in [("const", "intercept"), ("x1", "lag1")][: 1 + lags]:
         names |= {f"{theirs}[{k}]": f"coef[{state[k]}, {ours}]" for k in (0, 1)}
     for theirs, ours in names.items():
-        estimate, error, _ = fit.summary().loc[ours]
+        estimate, error = fit.summary().loc[ours, ["estimate", "se"]]
         assert estimate == pytest.approx(published["params"][theirs], abs=1e-4)
         assert error == pytest.approx(published["se"][theirs], rel=1e-3)
     if not lags:

@@ -256,7 +256,7 @@ def test_refusals(series, model, options, message):
 
 def test_joins_comparison_and_selection(series):
     result = MODEL.compare_estimators(series[0], estimators=("map", "vi"))
-    assert list(result.parameters) == ["map", "vi", "vi 5%", "vi 95%"]
+    assert list(result.parameters) == ["map", "map 5%", "map 95%", "vi", "vi 5%", "vi 95%"]
     assert abs(result.scores["per_step"].diff()["vi"]) < 0.1
     assert result.plot() is not None
     chosen = bh.select_states(MODEL, series[0], [1, 2], estimator="vi", holdout=None)

@@ -179,7 +179,7 @@ class Hypotheses:
         if not key or (last := self._last) is None or last[0] != key:
             fits = [x.fit_bayes(table) if isinstance(x, HMM) else x for x in stated]
             scores = [
-                _evidence(fit, own) if fit is x else fit.log_evidence().value
+                fit.log_evidence().value if isinstance(x, HMM) else _evidence(fit, own)
                 for x, (fit, own) in zip(stated, self._prepare(fits, table), strict=True)
             ]
             self._last = last = key, fits, np.array(scores)

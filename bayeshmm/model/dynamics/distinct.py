@@ -8,6 +8,8 @@ import pandas as pd
 from bayeshmm.model.batch import Lookup, map_rows, padded_length
 from bayeshmm.support.pytree import Array
 
+_GLANCE = 5000  # if no step repeats among this many, the rest are not sorted to find out
+
 
 def distinct(rows: Any, steps: int) -> dict:
     """Inputs by step under "rows"; or if that pays, the distinct ones and "which" a step has."""
@@ -15,7 +17,10 @@ def distinct(rows: Any, steps: int) -> dict:
     if steps <= padded_length(1):
         return {"rows": rows}
     map_rows(lambda x: columns.extend(x.reshape(steps, -1).T), rows)
-    which = pd.DataFrame(dict(enumerate(columns))).groupby([*range(len(columns))]).ngroup()
+    frame = pd.DataFrame(dict(enumerate(columns)), copy=False)
+    if not frame.iloc[:_GLANCE].duplicated().any():
+        return {"rows": rows}
+    which = frame.groupby([*frame]).ngroup()
     kept = np.unique(which, return_index=True)[1]
     if 2 * len(kept) > steps:
         return {"rows": rows}

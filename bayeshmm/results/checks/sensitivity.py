@@ -58,7 +58,8 @@ def _sensitivity(draws: np.ndarray, log_density: np.ndarray) -> np.ndarray:
     if np.ptp(log_density) < 1e-9:  # Any power of a flat density is the same density.
         return np.zeros(len(draws))
     with np.errstate(all="ignore"):
-        weights = [np.exp(array_stats.power_scale_lw(log_density, alpha=a)) for a in _POWERS]
+        scaled = (array_stats.power_scale_lw(log_density, a, prob=0.05)[0] for a in _POWERS)
+        weights = map(np.exp, scaled)
         lower, upper = (np.broadcast_to(w / w.sum(), draws.shape) for w in weights)
         return array_stats.power_scale_sense(
             draws, lower, upper, *_POWERS, chain_axis=None, draw_axis=-1

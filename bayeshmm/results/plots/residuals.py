@@ -18,8 +18,8 @@ def plot_residuals(
     """Pseudo-residuals over time, against normal quantiles, and their autocorrelation.
 
     Under the true model they are independent standard normals, and about 95% of each panel's
-    points lie in its grey band. The last panel is for their squares, which stay correlated where
-    the states miss a change in spread. More than 6 columns share one row, of heat maps.
+    points lie in its grey band. Their squares stay correlated where the states miss a change in
+    spread. More than 6 columns share one row, of heat maps.
 
     Args:
         column: The column to show. By default each has a row of panels.
@@ -29,7 +29,7 @@ def plot_residuals(
     residuals = fit.residuals(table.by_step(), seed=seed)
     names = style.chosen("column", column, residuals)
     sequences = np.repeat(np.arange(len(table.names)), table.lengths)
-    if len(names) > heat.MANY_COLUMNS and np.size(ax) != 4 * len(names):
+    if len(names) > heat.MANY_COLUMNS and np.size(ax) != 3 * len(names):
         ax, ((trace, quantiles, *memories),) = style.panels(ax, (1, 4), (14, 5))
         values, x = residuals.to_numpy(), timeline.lay_out(np.array([trace]), table)[1]
         heat.signed(trace, x, values, names, "residual")
@@ -39,8 +39,8 @@ def plot_residuals(
             heat.signed(panel, each[0][0], np.transpose([x[1] for x in each]), names, label)
             panel.set_xlabel("lag")
         return ax
-    ax, grid = style.panels(ax, (len(names), 4), (13, 0.6 + 2.5 * len(names)))
-    for (trace, quantiles, *memories), name in zip(grid, names, strict=True):
+    ax, grid = style.panels(ax, (len(names), 3), (11, 0.6 + 2.7 * len(names)))
+    for (trace, quantiles, memory), name in zip(grid, names, strict=True):
         values = residuals[name].to_numpy()
         if not (count := np.count_nonzero(~np.isnan(values))):
             raise ValueError(f"Column {name!r} has no observed values to draw.")
@@ -50,14 +50,16 @@ def plot_residuals(
         trace.scatter(x[::some], values[::some], color=style.INK, **dots)
         trace.set_ylabel(f"residual of {style.text(name)}")
         _against_normal(quantiles, values[~np.isnan(values)])
-        for panel, (power, label) in zip(memories, _MEMORIES.items(), strict=True):
-            lags, correlations, pairs = _autocorrelation(values**power, sequences)
-            limit = _Z / np.sqrt(np.maximum(pairs, 1))
-            panel.fill_between(lags, -limit, limit, color=style.PALE, linewidth=0)
-            panel.vlines(lags, 0, correlations, color=style.INK)
-            panel.axhline(0, color=style.GREY, linewidth=0.8)
-            panel.set(xlabel="lag", ylabel=label)
-            style.few_ticks(panel.xaxis, 6, integer=True)
+        lags, correlations, pairs = _autocorrelation(values, sequences)
+        limit = _Z / np.sqrt(np.maximum(pairs, 1))
+        memory.fill_between(lags, -limit, limit, color=style.PALE, linewidth=0)
+        handles = [memory.vlines(lags, 0, correlations, color=style.INK)]
+        of_squares = _autocorrelation(values**2, sequences)[1]
+        handles += memory.plot(lags, of_squares, "o", color=style.INK, ms=3.5, mfc="white")
+        memory.axhline(0, color=style.GREY, linewidth=0.8)
+        memory.set(xlabel="lag", ylabel="autocorrelation")
+        style.few_ticks(memory.xaxis, 6, integer=True)
+        style.legend(memory, handles, ["of residuals", "of their squares"])
     return ax
 
 
