@@ -22,6 +22,7 @@ from bayeshmm.workflows import learning
 
 ESTIMATORS = ("ml", "map", "bayes")
 _ALL = (*ESTIMATORS, "vi")
+_MOST_WITH_INTERVALS = 300  # free parameters; for more, the curvature costs more than the fit
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +48,7 @@ class Comparison(Printed):
 
     Attributes:
         parameters: A row for each parameter: each estimate, with its interval. Those of ML and
-            MAP are by the normal approximation.
+            MAP are by the normal approximation, for up to 300 parameters.
         scores: A row for each estimator: the sum and the mean of its log predictive densities of
             the held-out steps, each given the steps before it; the sum's difference from the
             highest ("diff"); and the standard error of that difference ("dse").
@@ -164,7 +165,8 @@ def compare_estimators(
         if isinstance(fit, Estimate | Variational) and fit is not pivot:
             fits[name] = fit = fit.aligned_to(pivot)
         columns[name] = pd.Series(fit.centre[fit.joint.varies], entry_names(fit.joint))
-        if isinstance(fit, Posterior | Estimate):
+        is_small = fit.joint.num_free <= _MOST_WITH_INTERVALS
+        if isinstance(fit, Posterior) or (isinstance(fit, Estimate) and is_small):
             columns |= {f"{name} {end}": x for end, x in fit.summary(prob)[bounds].items()}
     result = Comparison(pd.DataFrame(columns), _scores(fits, parts), fits, reasons, trial)
     warn(result.problems, stacklevel=2)

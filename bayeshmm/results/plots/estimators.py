@@ -69,7 +69,8 @@ def plot_comparison(comparison: Any, *, ax: Any = None) -> Any:
     labels = [style.ESTIMATORS[name]["label"] for name in fits]
     levels = " to ".join(bound.split()[-1] for bound in bounds[:2])
     kinds = {
-        "normal approximation" if name in ("ml", "map") else "posterior": name for name in fits
+        "normal approximation" if name in ("ml", "map") else "posterior": name
+        for name, _ in map(str.split, bounds)
     }
     for kind, name in kinds.items():
         handles += grid[0, 0].plot([], [], **_bar(name))
