@@ -60,6 +60,11 @@ class Joint:
         return max((channel.memory for channel in self.channels), default=0)
 
     @property
+    def num_histories(self) -> int:
+        """How many runs of states the observations tell apart: without memory, the states."""
+        return self.num_states ** (1 + self.memory)
+
+    @property
     def histories(self) -> np.ndarray | None:
         """With memory, the states now and earlier that each inner one stands for."""
         return histories(self.num_states, self.memory) if self.memory else None

@@ -36,7 +36,7 @@ def _require_room_for_histories(joint: Joint, moves: DynamicsSpec) -> None:
         raise ValueError(
             "Mean-adjusted lags need Transitions or LogitTransitions. Here, use plain Lags."
         )
-    if joint.num_states ** (1 + joint.memory) > MAX_HISTORIES:
+    if joint.num_histories > MAX_HISTORIES:
         raise ValueError(
             f"Mean-adjusted lags follow every run of {1 + joint.memory} states, and the limit is "
             f"{MAX_HISTORIES:,} such runs. Use fewer lags or states, or plain Lags."

@@ -146,7 +146,8 @@ class Hypotheses:
 
     def __repr__(self) -> str:
         titles = (
-            getattr(fit, "title", repr(fit).partition("\n")[0]) for fit in self._fits.values()
+            fit.title if isinstance(fit, Fit) else repr(fit).partition("\n")[0]
+            for fit in self._fits.values()
         )
         rows = zip(self._fits, self._prior, titles, strict=True)
         return "\n".join(

@@ -228,7 +228,7 @@ def forecast(
     plan = _Plan(ahead, filtered_at, padded_steps(rows))
 
     # A new group gets one effect at each packed draw, so it needs a packed draw for each sample.
-    width = fit.joint.num_states ** (1 + fit.joint.memory)
+    width = fit.joint.num_histories
     room = max(blocks.MAX_VALUES // 4 // (len(plan.numbers) * width), _FEWEST_SAMPLES)
     packed = blocks.spread_draws(fit, count if is_new else min(room, len(fit.flat)))
     states, _, (totals, weights), _ = over_draws(_ahead, fit.joint, batch, packed, plan, seed)

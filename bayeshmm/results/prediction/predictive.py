@@ -140,7 +140,7 @@ def parts_of(
     """
     is_new = len(fit.flat) == 1 and fit.joint.new_groups(prepared.batch.inputs)
     packed = fit.flat.repeat(EFFECTS if is_new else 1, 0)
-    width = fit.joint.num_states ** (1 + fit.joint.memory)
+    width = fit.joint.num_histories
     size = 1 << max(_MOST_WEIGHTS // (len(packed) * width), 16).bit_length() - 1
     parts: list[Part] = []
     for begin in range(0, len(steps), size):
