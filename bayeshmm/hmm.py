@@ -10,8 +10,8 @@ import numpy as np
 
 from bayeshmm.data import Table
 from bayeshmm.inference import estimators
-from bayeshmm.inference.compiling import compiled
 from bayeshmm.inference.prior_draws import draw_prior
+from bayeshmm.inference.programs.compiling import compiled
 from bayeshmm.inference.search.init import Earlier
 from bayeshmm.inference.variational import approximation
 from bayeshmm.model.conjugate.base import Goal

@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import bayeshmm as bh
-from bayeshmm.inference import compiling
+from bayeshmm.inference.programs import compiling
 
 Y = np.random.default_rng(0).normal(np.arange(120) // 15 % 2 * 4.0)
 X = np.random.default_rng(1).normal(size=120)

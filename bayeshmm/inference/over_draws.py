@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 
 from bayeshmm.data import Table
-from bayeshmm.inference.compiling import compiled
+from bayeshmm.inference.programs.compiling import compiled
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.joint import Joint
 from bayeshmm.support.devices import placed

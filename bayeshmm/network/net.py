@@ -10,7 +10,7 @@ from numpyro.distributions import constraints
 
 from bayeshmm.data import Table, as_untimed
 from bayeshmm.data.column import show, show_all
-from bayeshmm.inference.compiling import compiled
+from bayeshmm.inference.programs.compiling import compiled
 from bayeshmm.inference.refusals import NoEstimateError
 from bayeshmm.model.conjugate.base import Goal
 from bayeshmm.model.conjugate.dirichlet import Dirichlet

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy.special import ndtri
 
 from bayeshmm.data.column import show_all
-from bayeshmm.inference.compiling import compiled
+from bayeshmm.inference.programs.compiling import compiled
 from bayeshmm.model.component import Component
 from bayeshmm.model.dynamics.class_labels import CLASS
 from bayeshmm.model.dynamics.rate_matrix import RATE

@@ -1,6 +1,7 @@
 """Where work runs on a machine with an accelerator."""
 
 from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import jax
 
@@ -23,5 +24,10 @@ def resident[T](arrays: T) -> T:
 
 def on_accelerator() -> bool:
     """Whether the code being traced is bound for a GPU or TPU."""
-    device = jax.config.jax_default_device or jax.default_backend()
-    return getattr(device, "platform", device) != "cpu"
+    return current_device().platform != "cpu"
+
+
+def current_device() -> Any:
+    """Where this thread's work runs."""
+    chosen = jax.config.jax_default_device
+    return jax.local_devices(backend=chosen)[0] if isinstance(chosen, str | None) else chosen

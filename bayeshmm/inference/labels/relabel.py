@@ -5,7 +5,6 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from bayeshmm.inference.compiling import compiled
 from bayeshmm.inference.labels.symmetry import (
     Symmetry,
     only_permutes,
@@ -13,6 +12,7 @@ from bayeshmm.inference.labels.symmetry import (
     rebased,
     state_axes,
 )
+from bayeshmm.inference.programs.compiling import compiled
 from bayeshmm.model.joint import Joint
 from bayeshmm.support.pytree import Array, Values
 

@@ -5,10 +5,10 @@ from functools import partial
 import jax
 import numpy as np
 
-from bayeshmm.inference.compiling import compiled
 from bayeshmm.inference.mcmc import gibbs
 from bayeshmm.inference.mcmc.convergence import Mixing
 from bayeshmm.inference.mcmc.sampling import Run
+from bayeshmm.inference.programs.compiling import compiled
 from bayeshmm.inference.variational import elbo
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.conjugate.base import draw_each, joined_noise

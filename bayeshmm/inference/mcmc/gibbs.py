@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from bayeshmm.inference.compiling import compiled
 from bayeshmm.inference.mcmc.chains import BLOCK, Sampler
 from bayeshmm.inference.mcmc.overrelaxation import CORRELATION, overrelaxed
 from bayeshmm.inference.mcmc.splitmix import SPLITMIX
+from bayeshmm.inference.programs.compiling import compiled
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.conjugate.base import xlogy
 from bayeshmm.model.joint import Joint

@@ -10,11 +10,11 @@ from numpyro.infer.hmc import hmc
 from numpyro.infer.hmc_util import dual_averaging
 from numpyro.infer.util import ParamInfo
 
-from bayeshmm.inference.compiling import compiled
 from bayeshmm.inference.mcmc.chains import BLOCK, Chain, Sampler
 from bayeshmm.inference.mcmc.splitmix import SPLITMIX
 from bayeshmm.inference.modes.laplace import Mode, shrunk_covariance
 from bayeshmm.inference.optimise import ascent
+from bayeshmm.inference.programs.compiling import compiled
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.joint import Joint
 from bayeshmm.support.pytree import Array, Values

@@ -5,12 +5,12 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from bayeshmm.inference.compiling import compiled
 from bayeshmm.inference.labels import relabel
 from bayeshmm.inference.labels.symmetry import Symmetry
 from bayeshmm.inference.optimise import ascent
 from bayeshmm.inference.optimise.optimum import Optimum
 from bayeshmm.inference.optimise.problem import decode
+from bayeshmm.inference.programs.compiling import compiled
 from bayeshmm.inference.search.starts import renamed_to_match
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.joint import Joint

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayeshmm.inference.compiling import compiled
 from bayeshmm.inference.optimise.optimum import Optimum, probabilities
 from bayeshmm.inference.passes.planning import for_many_passes
+from bayeshmm.inference.programs.compiling import compiled
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.joint import Joint
 from bayeshmm.support.pytree import Array

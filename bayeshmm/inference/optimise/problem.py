@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayeshmm.inference.compiling import compiled
 from bayeshmm.inference.labels.symmetry import told_apart
 from bayeshmm.inference.optimise import ascent, em
 from bayeshmm.inference.optimise.optimum import Optimum, probabilities
+from bayeshmm.inference.programs.compiling import compiled
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.conjugate.base import Goal
 from bayeshmm.model.joint import Joint

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayeshmm.inference.compiling import compiled
 from bayeshmm.inference.passes.planning import for_fitting, in_lanes
 from bayeshmm.inference.passes.windows import Window, Windows, seams, summed
+from bayeshmm.inference.programs.compiling import compiled
 from bayeshmm.kernels.hidden import Hidden
 from bayeshmm.kernels.statistics import Expected
 from bayeshmm.model.batch import Batch

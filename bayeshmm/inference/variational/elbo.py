@@ -14,9 +14,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from bayeshmm.inference.compiling import compiled
 from bayeshmm.inference.optimise.em import extrapolate
 from bayeshmm.inference.passes.e_step import Method, Totals, stepper, totals_of
+from bayeshmm.inference.programs.compiling import compiled
 from bayeshmm.kernels.dense import meanfield
 from bayeshmm.kernels.hidden import Hidden
 from bayeshmm.kernels.statistics import Expected

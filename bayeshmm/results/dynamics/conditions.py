@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bayeshmm.data.column import show, show_all
-from bayeshmm.inference.compiling import compiled
+from bayeshmm.inference.programs.compiling import compiled
 from bayeshmm.kernels.exponential import transition_over
 from bayeshmm.kernels.operators import as_matrix
 from bayeshmm.kernels.state_space import StateSpace

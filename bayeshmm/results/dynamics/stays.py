@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 
 from bayeshmm.inference.ages import is_negligible
-from bayeshmm.inference.compiling import compiled
+from bayeshmm.inference.programs.compiling import compiled
 from bayeshmm.kernels.arithmetic import log_sum, safe_log
 from bayeshmm.kernels.operators import in_logs
 from bayeshmm.kernels.stays.ageing import Stays

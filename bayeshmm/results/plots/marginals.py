@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from bayeshmm.data import Table, grid
-from bayeshmm.inference.compiling import compiled
+from bayeshmm.inference.programs.compiling import compiled
 from bayeshmm.model.emissions.channel import Channel
 from bayeshmm.model.emissions.family import Observed
 from bayeshmm.results.columns import symbols_of

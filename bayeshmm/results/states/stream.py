@@ -13,8 +13,8 @@ from jax.scipy.special import logsumexp
 
 from bayeshmm.data import Table, stamps
 from bayeshmm.data.column import show_all
-from bayeshmm.inference.outline import Outline
 from bayeshmm.inference.over_draws import EFFECTS, Answer, over_draws
+from bayeshmm.inference.programs.outline import Outline
 from bayeshmm.kernels.plain.forward import Forward
 from bayeshmm.model.batch import FEWEST_AGES, Batch, map_rows
 from bayeshmm.model.dynamics.dwell import MAX_AGES

@@ -17,6 +17,7 @@ class Outline:
     its columns, so as fields and as keys of dicts they count under aliases.
 
     Attributes:
+        key: Nested tuples that hold all of the structure that is left.
         order: The positions of the leaves, in an order that does not depend on names either.
         aliases: For each name that holds a column's, one that holds the channel's number instead.
     """
@@ -26,8 +27,8 @@ class Outline:
         numbered = jax.tree.unflatten(structure, range(structure.num_leaves))
         self.aliases = _aliases(numbered)
         self.order: list[int] = []
-        self._key = self._describe(numbered)
-        self._hash = hash(self._key)
+        self.key = self._describe(numbered)
+        self._hash = hash(self.key)
 
     def build(self, ordered: Sequence[Array]) -> Any:
         """The pytree with its own names, from leaves in `order`."""
@@ -45,7 +46,7 @@ class Outline:
         return _renamed(tree, {alias: name for name, alias in self.aliases.items()})
 
     def __eq__(self, other: Any) -> bool:
-        return self._key == other._key
+        return self.key == other.key
 
     def __hash__(self) -> int:
         return self._hash

@@ -9,8 +9,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from bayeshmm.inference.outline import Outline
+from bayeshmm.inference.programs.kept import kept
+from bayeshmm.inference.programs.outline import Outline
 from bayeshmm.kernels.xla.tuning import COMPILER_OPTIONS
+from bayeshmm.support.devices import current_device
 from bayeshmm.support.pytree import Array
 
 # Each takes about 10 MB and 50 memory maps, of which Linux allows a process 65,530.
@@ -25,7 +27,7 @@ def compiled(function: Callable, static_argnums: int | tuple[int, ...] = ()) -> 
 
     The code is freed once `MAX_PROGRAMS` others have been used since. Arguments go by position,
     and results hold arrays, never a part of the model. Only the outermost jit may have compiler
-    options, so these functions cannot call one another.
+    options, so these functions cannot call one another. A later process finds the code on disk.
     """
     positions = (static_argnums,) if isinstance(static_argnums, int) else static_argnums
     # A structure's hash leaves out its names, so a short search beats a dict.
@@ -46,26 +48,40 @@ def compiled(function: Callable, static_argnums: int | tuple[int, ...] = ()) -> 
         leaves, structure = jax.tree_util.tree_flatten(arguments)
         outline = outline_of(structure)
         leaves = [leaves[i] for i in outline.order]
-        shapes = tuple([getattr(leaf, "shape", ()) for leaf in leaves])
+        types = tuple([(x.shape, x.dtype) if hasattr(x, "shape") else type(x) for x in leaves])
+        setting = jax.config.jax_default_device, jax.config.jax_enable_x64
         with _LOCK:
-            program = _program(function, static, outline, shapes)
-        return outline.with_names(program(outline, *leaves))
+            program = _program(function, static, outline, types, setting)
+        return outline.with_names(program(leaves))
 
     return call
 
 
 @functools.lru_cache(MAX_PROGRAMS)
-def _program(function: Callable, static: tuple, outline: Outline, shapes: tuple) -> Callable:
-    """A jit of its own for each `outline` and `shapes`, since JAX frees code with its function."""
+def _program(
+    function: Callable, static: tuple, outline: Outline, types: tuple, setting: tuple
+) -> Callable[[list[Array]], Any]:
+    """`function` of the leaves of its arguments, made ready when it is first called."""
+    lock, ready = threading.Lock(), None
 
-    def run(outline: Outline, *leaves: Array) -> Any:
+    def traced(*leaves: Array) -> Any:
         arguments = outline.build(leaves)
         for i, value in static:
             arguments[i] = value
         return outline.without_names(function(*arguments))
 
-    run.__name__ = function.__name__
-    return jax.jit(run, static_argnums=0, compiler_options=COMPILER_OPTIONS)
+    traced.__name__ = function.__name__
+
+    def run(leaves: list[Array]) -> Any:
+        nonlocal ready
+        with lock:
+            if ready is None:
+                jitted = jax.jit(traced, compiler_options=COMPILER_OPTIONS)
+                structure = function, static, outline.key, types
+                ready = kept(structure, current_device(), lambda: jitted.lower(*leaves).compile())
+        return ready(*leaves)
+
+    return run
 
 
 # Each call allocates its working memory anew. glibc gives a large block back to the system, and
