@@ -135,7 +135,8 @@ class HMM(Specification):
         several modes, the draws fall in each in proportion to its mass.
 
         Args:
-            sampler: "gibbs" for conjugate models, "nuts" for any, or "auto" for the faster.
+            sampler: "gibbs" for conjugate models, "nuts" for any, "metropolis" where the posterior
+                is nearly normal, or "auto" for the fastest that suits.
             num_warmup: Iterations to discard. By default as many as the chains need.
             init: As for `fit_ml`: a start, whose labels the draws keep. Other modes count too.
             executor: Where to run the chains; by default on threads.

@@ -75,6 +75,8 @@ CASES = {
         Case("nuts-stays", "nuts", (c.GAUSSIAN,), Stays()),
         Case("nuts-hamilton", "nuts", (MeanAdjusted(),), Chain()),
         Case("gibbs-classes", "gibbs", (c.GAUSSIAN,), TwoClasses(), lengths=(8,) * 16),
+        # Metropolis-Hastings takes the posteriors that are nearly normal, and NUTS the rest.
+        Case("auto-metropolis", "auto", (c.GAMMA, c.POISSON), Chain(), lengths=(500, 200)),
         Case("nuts-long", "nuts", (c.STUDENT,), Chain(on_x=True), lengths=_LONG),
     )
 }

@@ -14,8 +14,8 @@ from validation.channels import Channel
 from validation.laws import Values
 
 RANKED = 19  # the draws that a truth is ranked among, so there are 20 ranks
-APART = {"gibbs": 20, "nuts": 10}  # the draws from one of those to the next
-WARMUP = {"gibbs": None, "nuts": 100}
+APART = {"gibbs": 20, "nuts": 10, "auto": 20}  # the draws from one of those to the next
+WARMUP = {"gibbs": None, "nuts": 100, "auto": 100}
 GROUPS = 4
 _LABELS = ("state", "component", "class")
 

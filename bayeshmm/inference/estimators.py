@@ -241,8 +241,14 @@ def _require_sampleable(joint: Joint, batch: Batch, sampler: str, chains: int, d
             "Gibbs cannot take weights, since each copy of a sequence needs a path of its own. "
             "Use sampler='nuts' or 'auto', or write the copies out."
         )
+    if sampler == "metropolis" and joint.random:
+        raise ValueError(
+            "Metropolis-Hastings needs a posterior that is nearly normal, and with Pooled or "
+            "Smooth it is not. Use sampler='nuts' or 'auto'."
+        )
     limits.require_draws(chains, draws, len(joint.varies))
-    if (sampler == "nuts" or not gibbs.suits(joint, batch)) and joint.num_free > limits.MAX_FREE:
+    by_gibbs = sampler in ("auto", "gibbs") and gibbs.suits(joint, batch)
+    if not by_gibbs and joint.num_free > limits.MAX_FREE:
         raise ValueError(
             f"The limit for NUTS is {limits.MAX_FREE:,} free parameters, got {joint.num_free:,}. "
             "Use fewer states or groups, conjugate priors with Gibbs, or fit_map."

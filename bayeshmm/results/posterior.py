@@ -9,6 +9,7 @@ import pandas as pd
 
 from bayeshmm.inference.labels.ordering import Labelled
 from bayeshmm.inference.mcmc.convergence import Mixing, mixing
+from bayeshmm.inference.mcmc.sampling import KERNELS
 from bayeshmm.inference.modes.basins import Weighed
 from bayeshmm.results import diagnostics, export
 from bayeshmm.results.checks import evidence, sensitivity
@@ -24,7 +25,7 @@ class Posterior(Fit):
     """A fit by MCMC.
 
     Attributes:
-        sampler: "gibbs" or "nuts"; "exact" or "vi" for independent draws.
+        sampler: "gibbs", "nuts" or "metropolis"; "exact" or "vi" for independent draws.
         sample_stats: The sampler's record of each draw, (chain, draw), under ArviZ's names.
         thin: The iterations for each kept draw. It is above 1 where the chains needed longer.
         num_modes: The number of modes that hold real mass.
@@ -119,7 +120,7 @@ class Posterior(Fit):
     @property
     def title(self) -> str:
         chains, draws = self.packed.shape[:2]
-        name = {"nuts": "NUTS", "gibbs": "Gibbs", "exact": "exact draws"}[self.sampler]
+        name = "exact draws" if self.sampler == "exact" else KERNELS[self.sampler].title
         thinned = f", {self.thin} iterations apart" if self.thin > 1 else ""
         size = f"{chains} chains of {draws:,} draws{thinned}"
         return f"Posterior by {name}, {len(self.states)} states: {size}"

@@ -36,7 +36,13 @@ class Sampler(ABC):
     batch: Batch
 
     name: ClassVar[str]
+    title: ClassVar[str]
     stats: ClassVar[tuple[str, ...]]
+
+    @classmethod
+    @abstractmethod
+    def blank_state(cls, joint: Joint) -> Any:
+        """A chain's state of the right shapes, to compile with."""
 
     @staticmethod
     @abstractmethod

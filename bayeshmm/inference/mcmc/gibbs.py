@@ -67,7 +67,12 @@ class Gibbs(Sampler):
     """The state of a chain is its packed parameters."""
 
     name = "gibbs"
+    title = "Gibbs"
     stats = ("lp",)
+
+    @classmethod
+    def blank_state(cls, joint: Joint) -> Array:
+        return joint.pack(joint.start)
 
     @staticmethod
     @compiled

@@ -43,6 +43,7 @@ class State(NamedTuple):
 @dataclass(frozen=True)
 class Nuts(Sampler):
     name = "nuts"
+    title = "NUTS"
     stats = ("lp", "energy", "diverging", "n_steps", "acceptance_rate", "step_size")
 
     @staticmethod
@@ -89,9 +90,9 @@ class Nuts(Sampler):
         rows = jnp.zeros((BLOCK, len(joint.pack(joint.start)) + len(Nuts.stats)))
         return lax.fori_loop(jnp.int32(0), count * thin, step, (state, rows))
 
-    @staticmethod
-    def blank_state(size: int) -> State:
-        """A state of the right shapes, to compile with."""
+    @classmethod
+    def blank_state(cls, joint: Joint) -> State:
+        size = joint.num_free
         vector, number = np.zeros(size), np.zeros(())
         return State(vector, np.eye(size), vector, number, vector, number, number, np.zeros(5), {})
 

@@ -3,19 +3,21 @@
 Every choice here follows from the draws and never from a clock, so a seed fixes the result.
 """
 
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from bayeshmm.inference.labels.symmetry import Symmetry
-from bayeshmm.inference.mcmc import gibbs
+from bayeshmm.inference.mcmc import gibbs, metropolis
 from bayeshmm.inference.mcmc.chains import Chain, Sampler
 from bayeshmm.inference.mcmc.convergence import MAX_R_HAT, Mixing, autocorrelation_time, mixing
 from bayeshmm.inference.mcmc.gibbs import Gibbs
+from bayeshmm.inference.mcmc.metropolis import Metropolis
 from bayeshmm.inference.mcmc.nuts import Nuts
 from bayeshmm.inference.modes import laplace
 from bayeshmm.inference.modes.basins import Weighed, aligned
@@ -27,14 +29,17 @@ from bayeshmm.support.precision import double
 from bayeshmm.support.seeds import seed_key_data
 from bayeshmm.support.workers import Workers
 
-SAMPLERS = ("auto", "nuts", "gibbs")
-_GIBBS_WARMUP = 100
+KERNELS = {kernel.name: kernel for kernel in (Nuts, Gibbs, Metropolis)}
+SAMPLERS = ("auto", *KERNELS)
+_GIBBS_WARMUP, _METROPOLIS_WARMUP = 100, 25
 _WARMUP_AUTOCORRELATIONS = 20  # Gibbs warms up for at least this many autocorrelation times
 _TARGETS = (0.8, 0.95, 0.99)  # acceptance rates for NUTS, each tried if the last diverged
 _MOST_WEIGHED = 2000  # free parameters; the curvature at each mode would take minutes
 _LONG_TRAJECTORY = 100  # leapfrog steps
-# One leapfrog step costs about this many Gibbs sweeps.
-_LEAPFROG = 1.5
+# A leapfrog step and a proposal each cost about this many Gibbs sweeps.
+_LEAPFROG, _PROPOSAL = 1.5, 0.6
+_NUTS_DRAW = 10  # and an effective draw of NUTS at least this many
+_MOST_PROPOSALS = 6  # for each kept draw, unless the chains turn out to need more
 # Work is states times steps. Sampling longer stops at this much, some 10 s of one core.
 _BUDGET = 1e9
 _OVERHEAD = 1000  # the work that an iteration costs on no data at all
@@ -52,20 +57,39 @@ class Run(NamedTuple):
     weighed: Weighed | None = None
 
 
+def _never(run: Run) -> bool:
+    return False
+
+
+def _diverged(run: Run) -> bool:
+    return bool(run.stats["diverging"].any())
+
+
+def _stuck(run: Run) -> bool:
+    """Whether a tail holds the chains so long that running twice as long would not do."""
+    assert run.mixing is not None
+    return bool((run.mixing.ess_tail < 0.05 * run.packed[..., 0].size).any())
+
+
+def _first_choice(joint: Joint, batch: Batch, sampler: str) -> type[Sampler]:
+    if sampler != "auto":
+        return KERNELS[sampler]
+    if gibbs.suits(joint, batch):
+        return Gibbs
+    return Metropolis if metropolis.may_suit(joint, batch) else Nuts
+
+
 def compile_ahead(joint: Joint, batch: Batch, sampler: str) -> Future:
     """Compile the sampler on a thread of its own, while the search for optima compiles and runs."""
     device = jax.config.jax_default_device
 
     @double
     def run_no_draws() -> None:
-        kernel: type[Sampler] = Gibbs
-        state: Any = joint.pack(joint.start)
-        if sampler == "nuts" or not gibbs.suits(joint, batch):
-            if joint.random:
-                return  # Their chains' state takes its shape from a mode.
-            kernel, state = Nuts, Nuts.blank_state(joint.num_free)
+        if joint.random:
+            return  # Their chains' state takes its shape from a mode.
+        kernel = _first_choice(joint, batch, sampler)
         with jax.default_device(device):
-            span = np.array([0, 0, 1], np.int32)
+            state, span = kernel.blank_state(joint), np.array([0, 0, 1], np.int32)
             kernel.block(*kernel(joint, batch).on_device(), state, seed_key_data(0), span)
 
     threads = ThreadPoolExecutor(1)
@@ -97,13 +121,24 @@ class Sampling:
     lengthens: bool = True
 
     def run(self, sampler: str) -> Run:
-        if sampler == "nuts" or not gibbs.suits(self.joint, self.batch):
+        if sampler == "metropolis":
+            return self._sample_metropolis(*self._warm_metropolis(), self._affordable(_PROPOSAL))
+        may_switch = sampler == "auto" and self.has_curvature and self.lengthens
+        if _first_choice(self.joint, self.batch, sampler) is not Gibbs:
+            if may_switch and (run := self._metropolis_if_faster(_NUTS_DRAW)):
+                return run
             nuts = Nuts(self.joint, self.batch)
             return self._sample_nuts(nuts, *self._warm_nuts(nuts))
         kernel = Gibbs(self.joint, self.batch)
-        chains, autocorrelation = self._warm_gibbs(kernel)
-        may_switch = sampler == "auto" and self.has_curvature and self.lengthens
-        if may_switch and (run := self._nuts_if_faster(autocorrelation)) is not None:
+        is_tried = not may_switch
+        for stage in self._warm_gibbs(kernel):
+            chains, autocorrelation = stage
+            # Another sampler must also save more than the seconds that it takes to compile.
+            if not is_tried and autocorrelation > 4 and autocorrelation * self._work > 60_000:
+                is_tried = True
+                if run := self._metropolis_if_faster(autocorrelation):
+                    return run
+        if may_switch and (run := self._nuts_if_faster(autocorrelation)):
             return run
         most = self._affordable(1)
         thin = int(min(np.ceil(autocorrelation / 6), most))
@@ -144,8 +179,8 @@ class Sampling:
         streams = [seed_key_data(self.seed, c, *self.stream) for c in range(self.num_chains)]
         return [(starts[c % len(starts)], key_data) for c, key_data in enumerate(streams)]
 
-    def _warm_gibbs(self, kernel: Gibbs) -> tuple[list[Chain], float]:
-        """Warm chains, and how many sweeps they take to forget where they were."""
+    def _warm_gibbs(self, kernel: Gibbs) -> Iterator[tuple[list[Chain], float]]:
+        """After each stage: the chains, and how many sweeps they take to forget where they were."""
         # A first sweep scatters a chain, which is no way to stay in one of several modes.
         first = int(not self.lengthens)
         chains = [
@@ -153,6 +188,8 @@ class Sampling:
         ]
         goal = _GIBBS_WARMUP if self.num_warmup is None else self.num_warmup
         done, autocorrelation = 0, 1.0
+        if not goal:
+            yield chains, autocorrelation
         while done < goal:
             chains, rows = kernel.run(self.workers, chains, goal - done, "Warming up (Gibbs)")
             packed, done = rows[:, max(goal // 5 - done, 0) :, : -len(kernel.stats)], goal
@@ -164,7 +201,36 @@ class Sampling:
                 # The next estimate comes from the new draws alone, so they must be most of all.
                 longest = 250 * self._affordable(1)
                 goal = min(4 * done, longest) if 2 * done <= longest else done
-        return chains, autocorrelation
+            yield chains, autocorrelation
+
+    def _warm_metropolis(self) -> tuple[list[Chain], float]:
+        streams = [key_data for _, key_data in self._spread([None])]
+        return Metropolis(self.joint, self.batch).warm_up(self.workers, self.modes[0], streams)
+
+    def _metropolis_if_faster(self, sweeps: float) -> Run | None:
+        """It gives way unless an effective draw costs less than `sweeps`, and its chains mix."""
+        if not metropolis.may_suit(self.joint, self.batch):
+            return None
+        if len(self.modes) > 1 or not metropolis.is_narrow(self.modes[0]):
+            return None
+        chains, autocorrelation = self._warm_metropolis()
+        if autocorrelation * _PROPOSAL > min(sweeps, _NUTS_DRAW):
+            return None
+        run = self._sample_metropolis(chains, autocorrelation, 2 * _MOST_PROPOSALS, _stuck)
+        return None if self._needs_more(run) else run
+
+    def _sample_metropolis(
+        self,
+        chains: list[Chain],
+        autocorrelation: float,
+        most: int,
+        gives_up: Callable[[Run], bool] = _never,
+    ) -> Run:
+        kernel = Metropolis(self.joint, self.batch)
+        warmup = _METROPOLIS_WARMUP if self.num_warmup is None else self.num_warmup
+        chains = kernel.run(self.workers, chains, warmup, "Warming up")[0]
+        thin = min(round(autocorrelation), _MOST_PROPOSALS, self._affordable(_PROPOSAL))
+        return self._sample(kernel, chains, thin, most, gives_up)[1]
 
     def _warm_nuts(self, nuts: Nuts, longest: float = np.inf) -> tuple[list[Chain], np.ndarray]:
         chains = [nuts.start(mode, key_data) for mode, key_data in self._spread(self.modes)]
@@ -172,7 +238,6 @@ class Sampling:
 
     def _nuts_if_faster(self, autocorrelation: float) -> Run | None:
         """NUTS wins where Gibbs is slow and yet the data make the posterior nearly normal."""
-        # It must also save more than the seconds that it takes to compile.
         is_slow = autocorrelation > 12 and autocorrelation * self._work > 150_000
         if not is_slow or self.optima[0].occupancy.min(initial=np.inf) < 300 or len(self.modes) > 1:
             return None
@@ -183,7 +248,7 @@ class Sampling:
         if nuts.stat(rows, "n_steps").mean() > longest:
             return None
         run = self._sample(nuts, chains, 1, 1)[1]
-        return None if run.stats["diverging"].any() or self._needs_more(run) else run
+        return None if _diverged(run) or self._needs_more(run) else run
 
     def _sample_nuts(self, nuts: Nuts, chains: list[Chain], rows: np.ndarray) -> Run:
         """Sample, with smaller steps for as long as trajectories diverge.
@@ -203,8 +268,8 @@ class Sampling:
             most = min(self._affordable(_LEAPFROG * steps), 4)
             if steps > _LONG_TRAJECTORY:
                 most, targets = 1, []
-            chains, run = self._sample(nuts, chains, 1, most, stop_at_divergence=bool(targets))
-            diverged = bool(run.stats["diverging"].any())
+            chains, run = self._sample(nuts, chains, 1, most, _diverged if targets else _never)
+            diverged = _diverged(run)
             if not diverged or not targets:
                 return run
 
@@ -214,14 +279,14 @@ class Sampling:
         chains: list[Chain],
         thin: int,
         most: int,
-        stop_at_divergence: bool = False,
+        gives_up: Callable[[Run], bool] = _never,
     ) -> tuple[list[Chain], Run]:
         """Draw; until the chains have mixed, run as long again and keep every other draw."""
-        label = f"Sampling ({'NUTS' if kernel.name == 'nuts' else 'Gibbs'})"
+        label = f"Sampling ({kernel.title})"
         chains, rows = kernel.run(self.workers, chains, self.num_samples, label, thin)
         run, stalls = self._assess(kernel, rows, thin), 0
         while self.lengthens and self._needs_more(run) and 2 * thin <= most and stalls < 2:
-            if stop_at_divergence and run.stats["diverging"].any():
+            if gives_up(run):
                 break
             chains, more = kernel.run(
                 self.workers, chains, self.num_samples, "Sampling longer", thin

@@ -41,6 +41,11 @@ def draw(sampling: Sampling, sampler: str, order_by: str | None) -> Run:
 def _draw(sampling: Sampling, sampler: str, order_by: str | None) -> Run:
     if len(sampling.optima) == 1 or not sampling.has_curvature or len(sampling.modes) == 1:
         return sampling.run(sampler)
+    if sampler == "metropolis":
+        raise ValueError(
+            "The posterior has several modes, and Metropolis-Hastings proposes about one. Use "
+            "sampler='auto'."
+        )
     pool, modes = _Pool(sampling, sampler), sampling.modes
     pool.add(modes, _SCOUTS * len(modes), _SCOUT_DRAWS, _SCOUT_WARMUP)
     about = [scattered(sampling.joint, sampling.batch, mode) for mode in modes]
