@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
+from contextvars import ContextVar
 from functools import partial
 from typing import Any, Self
 
@@ -34,11 +35,16 @@ def num_cores() -> int:
 _HELPERS = ThreadPoolExecutor(num_cores())  # its threads start when first needed
 
 
+# The tick of the task that this thread is running, if any.
+_ENCLOSING: ContextVar[Tick] = ContextVar("enclosing", default=no_tick)
+
+
 class Workers:
     """Threads over compiled functions, which release the interpreter lock, or a user's executor.
 
     Tasks for an executor must be picklable, and hold NumPy arrays only. `cells` are the steps
-    times states that a compiled call passes over, if it passes once.
+    times states that a compiled call passes over, if it passes once. Workers within a task of
+    others stop when those do, and leave the progress bar to them.
     """
 
     def __init__(
@@ -46,7 +52,8 @@ class Workers:
     ) -> None:
         self._is_brief = executor is None and cells < _WORTH_A_THREAD
         self._executor = None if executor is None else _usable(executor)
-        self._shown = progress and _is_watched(sys.stderr)
+        self._enclosing = _ENCLOSING.get()
+        self._shown = progress and self._enclosing is no_tick and _is_watched(sys.stderr)
         self._began = self._drawn = time.monotonic()
         self._stopped = threading.Event()
         self._threads = ThreadPoolExecutor(num_cores())
@@ -75,6 +82,7 @@ class Workers:
             done[i] = min(done[i] + amount / work, 1)
             if self._stopped.is_set():
                 raise CancelledError
+            self._enclosing(0)
             if is_inline and time.monotonic() - self._drawn > _REDRAW_SECONDS:
                 self._show(label, done[i])
 
@@ -89,6 +97,7 @@ class Workers:
         try:
             for i, future in enumerate(futures):
                 while not _finishes_soon(future):
+                    self._enclosing(0)
                     self._show(label, sum(done) / len(done))
                 done[i] = 1
                 self._show(label, sum(done) / len(done))
@@ -158,7 +167,7 @@ def _usable(executor: Executor) -> Executor:
 
 @double
 def _run[T](task: Callable[[Any, Tick], T], item: Any, tick: Tick, device: Any) -> T:
-    with jax.default_device(device):
+    with jax.default_device(device), _ENCLOSING.set(tick):
         return task(item, tick)
 
 

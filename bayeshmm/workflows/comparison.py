@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -18,6 +19,7 @@ from bayeshmm.results.plots import estimators as estimator_plots
 from bayeshmm.results.posterior import Posterior
 from bayeshmm.results.printing import Printed, Section
 from bayeshmm.results.variational import Variational
+from bayeshmm.support.workers import Workers
 from bayeshmm.workflows import learning
 
 ESTIMATORS = ("ml", "map", "bayes")
@@ -144,7 +146,7 @@ def compare_estimators(
     """
     if not estimators or not set(estimators) <= set(_ALL):
         raise ValueError(f"estimators must be among {_ALL}, got {estimators!r}.")
-    bounds = interval_names(prob)[1]
+    interval_names(prob)  # refuses a bad one before anything is fitted
     table = table_for(model, data)
     parts = Holdout.of(model, table, holdout, holdout_by, seed) if holdout else None
     if parts is not None:
@@ -160,17 +162,26 @@ def compare_estimators(
     if not fits:
         raise NoEstimateError(" ".join(reasons.values()))
     pivot = _pivot(fits)
-    columns = {}
     for name, fit in fits.items():
         if isinstance(fit, Estimate | Variational) and fit is not pivot:
-            fits[name] = fit = fit.aligned_to(pivot)
+            fits[name] = fit.aligned_to(pivot)
+    # Each table compiles programs of its own, so they are made side by side.
+    tables = partial(_parameters, fits, prob), partial(_scores, fits, parts)
+    with Workers(progress) as workers:
+        parameters, scores = workers.map(lambda make, _: make(), tables, "Comparing")
+    result = Comparison(parameters, scores, fits, reasons, trial)
+    warn(result.problems, stacklevel=2)
+    return result
+
+
+def _parameters(fits: dict[str, Fit], prob: float) -> pd.DataFrame:
+    columns, bounds = {}, interval_names(prob)[1]
+    for name, fit in fits.items():
         columns[name] = pd.Series(fit.centre[fit.joint.varies], entry_names(fit.joint))
         is_small = fit.joint.num_free <= _MOST_WITH_INTERVALS
         if isinstance(fit, Posterior) or (isinstance(fit, Estimate) and is_small):
             columns |= {f"{name} {end}": x for end, x in fit.summary(prob)[bounds].items()}
-    result = Comparison(pd.DataFrame(columns), _scores(fits, parts), fits, reasons, trial)
-    warn(result.problems, stacklevel=2)
-    return result
+    return pd.DataFrame(columns)
 
 
 def _pivot(fits: dict[str, Fit]) -> Fit:

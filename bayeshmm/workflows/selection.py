@@ -21,6 +21,7 @@ from bayeshmm.results.posterior import Posterior
 from bayeshmm.results.printing import Printed, Section
 from bayeshmm.results.variational import Variational
 from bayeshmm.support.limits import require_count
+from bayeshmm.support.workers import Workers
 from bayeshmm.workflows.selection_plot import plot_selection
 
 if TYPE_CHECKING:
@@ -135,9 +136,10 @@ def select_states(
     trials = {
         k: _Trial(candidate, estimator, options, common) for k, candidate in candidates.items()
     }
-    with quietly():
-        for trial in trials.values():
-            trial.run(table, parts, criterion)
+    # Side by side, one candidate compiles while another runs. The largest take longest.
+    with Workers(progress) as workers:
+        largest_first = reversed(trials.values())
+        workers.map(lambda trial, _: trial.run(table, parts, criterion), largest_first, "Fitting")
     fits = {k: trial.fit for k, trial in trials.items() if trial.fit is not None}
     if not fits:
         raise NoEstimateError(" ".join(next(iter(trials.values())).problems))
@@ -156,6 +158,7 @@ class _Trial:
         self.terms: dict[str, np.ndarray] = {}
         self.problems: list[str] = []
 
+    @quietly()
     def run(self, table: Table, parts: Holdout | None, criterion: str | None) -> None:
         self.fit = fit = self._fitted(self.estimator, table)
         ml: Any = fit if self.estimator == "ml" else self._fitted("ml", table, "For AIC and BIC: ")

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from bayeshmm.inference.over_draws import Answer, Query, require_possible, step_scores
+from bayeshmm.inference.over_draws import Answer, Query, require_possible
 from bayeshmm.inference.passes import queries
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.joint import Joint
@@ -24,17 +24,17 @@ def score(fit: Fitted, data: Any = None, given: Any = None, pointwise: bool = Fa
     each row given the rows before it; over several draws those do not add up to the total.
     """
     prepared = table, batch = fit.prepare(data, given, padded=given is not None or pointwise)
-    if given is not None:
-        answer = fit.ask(_total_after, batch, np.resize(table.is_past, len(batch.first)))
-        fit.require_possible(prepared, answer.each)
+    if given is not None or pointwise:
+        is_past = np.zeros(1, bool) if given is None else table.is_past
+        (total, scores), past = fit.ask(_after, batch, np.resize(is_past, len(batch.first)))[1:3]
+        fit.require_possible(prepared, past)
     if pointwise:
-        scores = fit.ask(step_scores, batch).log_mean
         return table.to_series(np.array(scores[: table.num_steps]), "log_density")
     if new_groups.has_several(fit.joint, prepared):
         return new_groups.score_apart(fit, prepared)
     if given is None:
-        answer = queries.by_windows(queries.log_likelihood, fit.joint, batch, fit.flat, seed=0)
-    return float(answer.log_mean)
+        total = queries.by_windows(queries.log_likelihood, fit.joint, batch, fit.flat, 0).log_mean
+    return float(total)
 
 
 @double
@@ -94,8 +94,7 @@ def _own(rows: np.ndarray) -> np.ndarray:
     return np.require(rows, requirements="W")
 
 
-def _total_after(joint: Joint, batch: Batch, params: Values, key: Array, past: Array) -> Answer:
+def _after(joint: Joint, batch: Batch, params: Values, key: Array, past: Array) -> Answer:
     terms = joint.hidden(params, batch).log_increments()
-    return Answer(
-        log_mean=batch.total(jnp.where(past, 0, terms)), each=jnp.where(past, terms, 0).sum()
-    )
+    total = batch.total(jnp.where(past, 0, terms))
+    return Answer(log_mean=(total, terms), each=jnp.where(past, terms, 0).sum())
