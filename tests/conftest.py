@@ -11,6 +11,8 @@ import pytest
 os.environ.setdefault("MPLBACKEND", "Agg")
 
 ROOT = Path(__file__).parent.parent
+# The tests, and the processes that they start, keep their compiled code apart from the user's.
+os.environ["XDG_CACHE_HOME"] = str(ROOT / "build" / "cache")
 
 
 @pytest.fixture(scope="session")

@@ -23,8 +23,8 @@ CHAIN = {"initial": np.array([0.6, 0.4]), "transition": np.array([[0.9, 0.1], [0
 
 
 @contextmanager
-def compilations():
-    """The names of the functions that are compiled meanwhile."""
+def compilations(on_disk=False):
+    """The names of the functions that are compiled meanwhile, by default with none from disk."""
     names = []
 
     def listen(event, seconds, **about):
@@ -33,7 +33,10 @@ def compilations():
 
     jax.monitoring.register_event_duration_secs_listener(listen)
     try:
-        yield names
+        with pytest.MonkeyPatch.context() as patch:
+            if not on_disk:
+                patch.setenv("BAYESHMM_NO_CACHE", "1")
+            yield names
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
 
