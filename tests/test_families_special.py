@@ -17,7 +17,8 @@ from scipy import stats
 import bayeshmm as bh
 from bayeshmm.inference.refusals import NoEstimateError
 from bayeshmm.model.emissions import large
-from bayeshmm.model.emissions.special import log_rising, von_mises_mass
+from bayeshmm.model.emissions.log_gamma import log_rising
+from bayeshmm.model.emissions.special import von_mises_mass
 
 STATES = np.arange(300) // 30 % 2
 

@@ -12,14 +12,15 @@ from bayeshmm.inference.passes.planning import for_many_passes
 from bayeshmm.inference.programs.compiling import compiled
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.joint import Joint
+from bayeshmm.support.blas import minimise
 from bayeshmm.support.pytree import Array
 from bayeshmm.support.workers import Tick, no_tick
 
 # The log-odds of an exact zero have no gradient, so climbs begin no nearer the boundary than this.
 _INTERIOR = 1e-9
-_FIRST_RUN = 10  # iterations; each later run is as long as all before it
+_FIRST_RUN = 20  # iterations; each later run is as long as all before it
 # How far a run may move each coordinate. Far from an optimum, its units soon go stale.
-_FIRST_REACH, _MOST_REACH = 1.0, 16.0
+_FIRST_REACH, _MOST_REACH = 2.0, 16.0
 _FLATTEST = 1e-2
 
 
@@ -99,8 +100,6 @@ class Objective:
 
     def climb(self, point: np.ndarray, max_iter: int, tol: float) -> tuple[Optimum, np.ndarray]:
         """Runs of L-BFGS, each in units set afresh, until a whole run gains less than `tol`."""
-        from scipy.optimize import minimize
-
         best, used = self.at(point), 0
 
         def descend(z: np.ndarray, origin: Slope, base: np.ndarray, unit: np.ndarray) -> tuple:
@@ -120,7 +119,7 @@ class Objective:
             steps = min(max_iter - used, max(_FIRST_RUN, used))
             options = {"maxiter": steps, "ftol": relative, "gtol": 0, "maxcor": 30}
             box = np.outer(reach / about[2], [-1, 1])
-            result = minimize(
+            result = minimise(
                 descend, 0 * point, about, "L-BFGS-B", True, bounds=box, options=options
             )
             used, reach = used + max(result.nit, 1), min(2 * reach, _MOST_REACH)

@@ -21,6 +21,7 @@ from bayeshmm.model.joint import Joint
 from bayeshmm.model.parameters.parameter import entry_name
 from bayeshmm.model.parameters.transforms import Masked
 from bayeshmm.model.terms.random import RandomEffects, Spread
+from bayeshmm.support.blas import minimise
 from bayeshmm.support.workers import Tick, no_tick
 
 MAX_BLOCK = 1000
@@ -110,8 +111,6 @@ class Marginal:
 
     def climb(self, max_iter: int) -> Optimum:
         """BFGS, in coordinates where the curvature is about even. `mode` follows the best point."""
-        from scipy.optimize import minimize
-
         information, _, following = self.curvature(True)
         eigenvalues, vectors = np.linalg.eigh(information)
         origin, root = self.mode.theta, vectors / np.sqrt(np.maximum(abs(eigenvalues), _FLATTEST))
@@ -124,7 +123,7 @@ class Marginal:
             return -mode.fit.objective, -root.T @ mode.gradient
 
         options = {"maxiter": min(max_iter, 200), "gtol": 0.01}
-        result = minimize(descend, 0 * origin, method="BFGS", jac=True, options=options)
+        result = minimise(descend, 0 * origin, method="BFGS", jac=True, options=options)
         return self.mode.fit._replace(
             converged=result.nit < options["maxiter"], iterations=result.nit
         )
@@ -222,8 +221,6 @@ class Marginal:
         return Mode(theta, z, root, fit, gradient, variances)
 
     def _best_effects(self, theta: np.ndarray, z: np.ndarray, root: np.ndarray) -> np.ndarray:
-        from scipy.optimize import minimize
-
         def moved(x: np.ndarray) -> np.ndarray:
             return z + self._from_blocks(_times(root, x.reshape(self._blocks.shape)))
 
@@ -234,7 +231,7 @@ class Marginal:
 
         options = {"gtol": 1e-6, "ftol": 1e-15, "maxiter": 100}
         return moved(
-            minimize(descend, np.zeros(self._blocks.size), (), "L-BFGS-B", True, options=options).x
+            minimise(descend, np.zeros(self._blocks.size), (), "L-BFGS-B", True, options=options).x
         )
 
     def _whitened(self, theta: np.ndarray, z: np.ndarray, root: np.ndarray) -> tuple:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayeshmm.inference.labels.symmetry import told_apart
-from bayeshmm.inference.optimise import ascent, em
+from bayeshmm.inference.optimise import ascent, em, moments
 from bayeshmm.inference.optimise.optimum import Optimum, probabilities
 from bayeshmm.inference.programs.compiling import compiled
 from bayeshmm.model.batch import Batch
@@ -69,8 +69,7 @@ class Problem:
         if self.uses_em:
             packed = self._guided(self.guide, path, _FIRM, packed, tick)
             return self._guided(self.joint, path, _NEARLY_FIRM, packed, tick)
-        packed = _ascend(self.joint, self._hinted(path, _FIRM), packed, _FAR, 3.0, tick).packed
-        return self.nudged(packed)
+        return self.nudged(self._guided(self.joint, path, _FIRM, packed, tick, 3.0))
 
     def scattered(self, count: int, seed: int) -> list[np.ndarray]:
         """Parameters about the priors' typical values, as far apart as the data's are."""
@@ -114,12 +113,25 @@ class Problem:
         return replace(self.batch, known=guess, penalty=np.array(weight))
 
     def _guided(
-        self, joint: Joint, guess: np.ndarray, weight: float, packed: np.ndarray, tick: Tick
+        self,
+        joint: Joint,
+        guess: np.ndarray,
+        weight: float,
+        packed: np.ndarray,
+        tick: Tick,
+        tol: float = 1.0,
     ) -> np.ndarray:
         hinted = self._hinted(guess, weight)
         if self.uses_em:
             return em.step(joint, hinted, packed)[1]
-        return _ascend(joint, hinted, packed, _FAR, 1.0, tick).packed
+        target = ascent.Objective(joint, hinted, False, tick)
+        with np.errstate(all="ignore"):
+            points = [
+                moments.matched(joint, hinted, guess, packed),
+                ascent.unconstrain(joint, packed),
+            ]
+        point = max(points, key=lambda point: target.at(point).fit.objective)
+        return target.climb(point, _FAR, tol)[0].packed
 
 
 def decode(joint: Joint, batch: Batch, packed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

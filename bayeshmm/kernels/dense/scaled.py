@@ -9,6 +9,7 @@ from bayeshmm.kernels.arithmetic import FEW_STATES, finite_or_zero, largest, sca
 from bayeshmm.kernels.dense import lanes
 from bayeshmm.kernels.dense.matrices import either, moved, onward, per_step
 from bayeshmm.kernels.trellis import Filtered, Smoothed, Trellis
+from bayeshmm.kernels.xla.logarithm import log
 
 
 class Pass(NamedTuple):
@@ -62,7 +63,7 @@ def forward(trellis: Trellis) -> Pass:
     _, (filtered, inverse) = lanes.recur(
         step, guess, steps, first, lanes.proportional, lean=constant
     )
-    return Pass(shift - jnp.log(inverse), filtered, weight, inverse)
+    return Pass(shift - log(inverse), filtered, weight, inverse)
 
 
 def as_filtered(passed: Pass) -> Filtered:
@@ -105,5 +106,8 @@ def backward(trellis: Trellis, passed: Pass) -> Smoothed:
     elif constant:
         gradient = passed.filtered.T @ messages
     else:
-        gradient = lanes.shifted(passed.filtered[:, :, None] * messages[:, None], first, 1)
+        before, after = (
+            lanes.stored(lanes.shifted(x, first, 1), first) for x in (passed.filtered, messages)
+        )
+        gradient = before[:, :, None] * after[:, None]
     return Smoothed(*as_filtered(passed), smoothed, gradient)

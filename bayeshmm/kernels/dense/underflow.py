@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
+from bayeshmm.kernels.arithmetic import largest
 from bayeshmm.kernels.dense import lanes
 from bayeshmm.kernels.dense.matrices import at_step
 from bayeshmm.kernels.dense.scaled import Pass
@@ -22,7 +23,10 @@ def least_safe_move(dtype: DTypeLike) -> float:
 
 def refills(trellis: Trellis) -> Array:
     """Whether no move is rarer than that."""
-    return trellis.transition.min() >= least_safe_move(trellis.log_weight.dtype)
+    rarity = -trellis.transition
+    if rarity.ndim == 3:
+        rarity = largest(largest(rarity, 2), 1)
+    return -rarity.max() >= least_safe_move(trellis.log_weight.dtype)
 
 
 def is_exact(trellis: Trellis, passed: Pass) -> Array:

@@ -100,6 +100,10 @@ class Dynamics(Component):
         """Random start values, for any parameters that a guess of the states leaves open."""
         return {}
 
+    def matched(self, params: Values, counts: np.ndarray) -> Values:
+        """Rough estimates from the counts of moves (K, K), which shorten a gradient climb."""
+        return {}
+
     def simpler(self) -> "Dynamics | None":
         """A plain chain that this kind contains, whose optima are then starts too."""
         return None

@@ -66,6 +66,12 @@ class LogitDynamics(MarkovDynamics):
             return long_run.stationary(self.transition(params, inputs))
         return params["initial"]
 
+    def matched(self, params: Values, counts: np.ndarray) -> Values:
+        odds, coef = Simplex.of(self.possible), np.zeros_like(params[COEF])
+        against = ((counts + 0.5) * odds.reference).sum(1, keepdims=True)
+        coef[..., 0] = np.log(np.where(odds.mask, (counts + 0.5) / against, 1))
+        return {COEF: coef}
+
 
 @dataclass(frozen=True, eq=False)
 class LogitTransitions(DynamicsSpec):

@@ -56,6 +56,10 @@ class MarkovDynamics(Dynamics):
     def statistics(self, params: Values, inputs: Any, states: States) -> Array:
         return states.moves()
 
+    def matched(self, params: Values, counts: np.ndarray) -> Values:
+        counts = self.possible * (counts + params["transition"])
+        return {"transition": counts / counts.sum(1, keepdims=True)}
+
 
 @dataclass(frozen=True, eq=False)
 class Transitions(DynamicsSpec):

@@ -76,6 +76,12 @@ class VonMises(Family):
         mass = von_mises_mass(y - loc, concentration) - von_mises_mass(-np.pi - loc, concentration)
         return jnp.clip(mass, 0, 1)
 
+    def matched(self, y: np.ndarray) -> Values:
+        # Banerjee and others' approximation to the ML estimate of the concentration.
+        length = np.hypot(np.cos(y).mean(), np.sin(y).mean())
+        concentration = length * (2 - length**2) / (1 - length**2)
+        return {"loc": circular_mean(y), "concentration": concentration}
+
     def moments(self, values: Values) -> tuple[Array, Array]:
         mean, sd = self.mean_and_sd(values)
         return mean, jnp.minimum(sd, _WIDEST)

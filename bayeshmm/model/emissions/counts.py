@@ -12,11 +12,13 @@ from numpyro.distributions import constraints
 from bayeshmm.data import Table
 from bayeshmm.kernels.arithmetic import safe_log, sum_states
 from bayeshmm.kernels.statistics import States
+from bayeshmm.kernels.xla.logarithm import log, log1p
 from bayeshmm.model.conjugate.dirichlet import Beta, Dirichlet
 from bayeshmm.model.emissions.categorical import beta_for
 from bayeshmm.model.emissions.family import Columns, Family, Observed, seen_rows
 from bayeshmm.model.emissions.large import betainc, poisson
-from bayeshmm.model.emissions.special import binomial_cdf, log_factorial, log_rising
+from bayeshmm.model.emissions.log_gamma import log_rising
+from bayeshmm.model.emissions.special import binomial_cdf, log_factorial
 from bayeshmm.model.parameters.parameter import Axes
 from bayeshmm.model.parameters.slot import Slot
 from bayeshmm.support.masks import first_true
@@ -43,13 +45,17 @@ class NegativeBinomial(Family):
 
     def log_density(self, values: Values, observed: Observed) -> Array:
         y, mean, size = observed["y"][:, None], values["mean"], values["concentration"]
-        terms = log_rising(size, y) + y * jnp.log(mean) - (size + y) * jnp.log1p(mean / size)
+        terms = log_rising(size, y) + y * log(mean) - (size + y) * log1p(mean / size)
         return self.over_seen(terms - observed["log_factorial"][:, None], observed)
 
     def cdf(self, y: Array, mean: Array, concentration: Array) -> Array:
         count, total = jnp.floor(jnp.maximum(y, 0)) + 1, concentration + mean
         below = betainc(concentration, count, concentration / total, mean / total)
         return jnp.where(y < 0, 0, below)
+
+    def matched(self, y: np.ndarray) -> Values:
+        excess = max(y.var() - y.mean(), y.mean() / 20)
+        return {"mean": y.mean(), "concentration": y.mean() ** 2 / excess}
 
     def sample(self, key: Array, values: Values, observed: Observed) -> Array:
         (rate_key, key), size = jax.random.split(key), values["concentration"]

@@ -284,6 +284,10 @@ class Family:
         """Numbers (T, F) that are alike within a state, NaN where unseen, for start values."""
         return np.where(observed["seen"], observed["y"], np.nan).reshape(len(observed["y"]), -1)
 
+    def matched(self, y: np.ndarray) -> Values:
+        """Rough estimates from one state's values in one column, which shorten a gradient climb."""
+        return {}
+
     def relative_spread(self, values: Values, observed: Observed) -> np.ndarray | None:
         """Each state's spread over a typical one, (K,) or (K, D), by which a collapse is seen.
 

@@ -56,6 +56,9 @@ class Gaussian(Family):
         # Multiplying by the inverse keeps the division out of the loop over steps.
         return -0.5 * ((y - loc) * (1 / scale)) ** 2 - jnp.log(np.sqrt(2 * np.pi) * scale)
 
+    def matched(self, y: np.ndarray) -> Values:
+        return {"loc": y.mean(), "scale": y.std()}
+
     def conjugate_prior(self, slots: dict[str, Slot], observed: Observed) -> Conjugate | None:
         loc, scale = slots["loc"], slots["scale"]
         known_sd = scale.fixed is not None

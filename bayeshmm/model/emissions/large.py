@@ -5,10 +5,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy import special
 
+from bayeshmm.model.emissions.incomplete import incomplete_beta, incomplete_gamma
 from bayeshmm.support.pytree import Array
 
-# JAX's incomplete beta and gamma lose a digit for each power of ten in their shapes, and stop
-# early from about 1e7. From this shape on, the saddlepoint approximation is right to 1e-8.
+# The incomplete beta and gamma functions lose a digit for each power of ten in their shapes, and
+# need ever more terms. From this shape on, the saddlepoint approximation is right to 1e-8.
 _LARGE_SHAPE = 1e4
 # JAX draws Poisson variates in float32, whose rounding shows above this rate.
 _LARGE_RATE = 1e3
@@ -33,8 +34,7 @@ def poisson_quantile(z: Array, rate: Array) -> Array:
 def gamma_tail(shape: Array, x: Array, upper: bool = False) -> Array:
     """The regularised incomplete gamma function: the mass below `x`, or above it."""
     is_large = shape > _LARGE_SHAPE
-    function = special.gammaincc if upper else special.gammainc
-    exact = function(jnp.where(is_large, 1.0, shape), x)
+    exact = incomplete_gamma(jnp.where(is_large, 1.0, shape), 1.0 * x, upper)
     sd = jnp.sqrt(jnp.maximum(shape, _LARGE_SHAPE))
     z = _clipped((x - shape) / sd)
     sign = -1 if upper else 1
@@ -47,7 +47,7 @@ def betainc(a: Array, b: Array, x: Array, rest: Array = None) -> Array:
     least, most = jnp.minimum(a, b), jnp.maximum(a, b)
     both_large, one_large = least > _LARGE_SHAPE, most > 1e6 + 1e4 * least
     usual = ~both_large & ~one_large
-    exact = special.betainc(jnp.where(usual, a, 1.0), jnp.where(usual, b, 1.0), x)
+    exact = incomplete_beta(jnp.where(usual, a, 1.0), jnp.where(usual, b, 1.0), x, rest)
 
     # Beside a far larger shape, the smaller one's share is a gamma variate.
     share = jnp.where(a > b, rest, x)

@@ -21,8 +21,8 @@ from bayeshmm.model.conjugate.normal_inverse_wishart import (
 )
 from bayeshmm.model.emissions.family import Columns, Family, Observed, scales_of
 from bayeshmm.model.emissions.gaussian import SHAPE, WIDTH
+from bayeshmm.model.emissions.log_gamma import log_rising
 from bayeshmm.model.emissions.real import StudentT, df_prior
-from bayeshmm.model.emissions.special import log_rising
 from bayeshmm.model.parameters.parameter import Axes, checked
 from bayeshmm.model.parameters.slot import Slot
 from bayeshmm.model.terms.basis import Basis

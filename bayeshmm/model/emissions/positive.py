@@ -5,14 +5,17 @@ from typing import ClassVar
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-from jax.scipy.special import gammainc, gammaln, ndtr
+from jax.scipy.special import ndtr
 from numpyro.distributions import constraints
 
 from bayeshmm.data import Table
 from bayeshmm.kernels.statistics import States
+from bayeshmm.kernels.xla.logarithm import log
 from bayeshmm.model.conjugate.base import TINY, Conjugate
 from bayeshmm.model.emissions.family import Columns, Family, Observed
 from bayeshmm.model.emissions.gaussian import WIDTH, Gaussian, scale_prior
+from bayeshmm.model.emissions.large import gamma_tail
+from bayeshmm.model.emissions.log_gamma import log_gamma
 from bayeshmm.model.emissions.scaling import scale_of
 from bayeshmm.model.parameters.slot import Slot
 from bayeshmm.support.pytree import Array, Values
@@ -58,11 +61,19 @@ class Gamma(PositiveFamily):
     def log_density(self, values: Values, observed: Observed) -> Array:
         shape, rate = (values["mean"] / values["sd"]) ** 2, values["mean"] / values["sd"] ** 2
         y, log_y = observed["y"][:, None], observed["log_y"][:, None]
-        constant = shape * jnp.log(rate) - gammaln(shape)
+        constant = shape * log(rate) - log_gamma(shape)
         return self.over_seen(constant + (shape - 1) * log_y - rate * y, observed)
 
     def cdf(self, y: Array, mean: Array, sd: Array) -> Array:
-        return gammainc((mean / sd) ** 2, jnp.maximum(y, 0) * mean / sd**2)
+        return gamma_tail((mean / sd) ** 2, jnp.maximum(y, 0) * mean / sd**2)
+
+    def matched(self, y: np.ndarray) -> Values:
+        # Thom's approximation to the ML estimate of the shape.
+        gap = np.log(y.mean()) - np.log(y).mean()
+        return {
+            "mean": y.mean(),
+            "sd": y.mean() * np.sqrt(4 * gap / (1 + np.sqrt(1 + 4 * gap / 3))),
+        }
 
     def moments(self, values: Values) -> tuple[Array, Array]:
         return values["mean"], values["sd"]
@@ -99,6 +110,11 @@ class Weibull(PositiveFamily):
     def cdf(self, y: Array, scale: Array, concentration: Array) -> Array:
         return -jnp.expm1(-((jnp.maximum(y, 0) / scale) ** concentration))
 
+    def matched(self, y: np.ndarray) -> Values:
+        concentration = np.pi / np.sqrt(6) / np.log(y).std()
+        scale = y.max() * ((y / y.max()) ** concentration).mean() ** (1 / concentration)
+        return {"scale": scale, "concentration": concentration}
+
     def relative_spread(self, values: Values, observed: Observed) -> np.ndarray | None:
         return 1 / values["concentration"] if "concentration" in values else None
 
@@ -125,6 +141,9 @@ class LogNormal(PositiveFamily, Gaussian):
 
     def cdf(self, y: Array, loc: Array, scale: Array) -> Array:
         return ndtr((jnp.log(jnp.maximum(y, 0)) - loc) / scale)
+
+    def matched(self, y: np.ndarray) -> Values:
+        return Gaussian.matched(self, np.log(y))
 
     def conjugate_prior(self, slots: dict[str, Slot], observed: Observed) -> Conjugate | None:
         return super().conjugate_prior(slots, _logs(observed))

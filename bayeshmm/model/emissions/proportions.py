@@ -5,13 +5,14 @@ from typing import ClassVar
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-from jax.scipy.special import betainc, gammaln
 from numpyro.distributions import constraints
 from scipy.special import logit
 
 from bayeshmm.data import Table
 from bayeshmm.model.conjugate.base import TINY
 from bayeshmm.model.emissions.family import Columns, Family, Observed, scales_of
+from bayeshmm.model.emissions.incomplete import incomplete_beta
+from bayeshmm.model.emissions.log_gamma import log_gamma
 from bayeshmm.model.emissions.scaling import scale_of
 from bayeshmm.model.parameters.parameter import Parameter, Proportional
 from bayeshmm.model.parameters.transforms import Bounded
@@ -49,10 +50,15 @@ class Beta(Family):
         a, b = values["concentration1"], values["concentration0"]
         terms = (a - 1) * observed["log_y"][:, None] + (b - 1) * observed["log_rest"][:, None]
         # JAX's betaln is right to only six digits.
-        return self.over_seen(terms + (gammaln(a + b) - gammaln(a) - gammaln(b)), observed)
+        return self.over_seen(terms + (log_gamma(a + b) - log_gamma(a) - log_gamma(b)), observed)
 
     def cdf(self, y: Array, concentration1: Array, concentration0: Array) -> Array:
-        return betainc(concentration1, concentration0, jnp.clip(y, 0, 1))
+        y = jnp.clip(y, 0, 1)
+        return incomplete_beta(concentration1, concentration0, y, 1 - y)
+
+    def matched(self, y: np.ndarray) -> Values:
+        total = y.mean() * (1 - y.mean()) / y.var() - 1
+        return {"concentration1": total * y.mean(), "concentration0": total * (1 - y.mean())}
 
     def sample(self, key: Array, values: Values, observed: Observed) -> Array:
         return jnp.clip(super().sample(key, values, observed), TINY, np.nextafter(1, 0))

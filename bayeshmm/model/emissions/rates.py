@@ -27,6 +27,10 @@ class RateFamily(Family):
     def events_and_exposure(self, y: Array) -> tuple[Array, Array]:
         raise NotImplementedError
 
+    def matched(self, y: np.ndarray) -> Values:
+        events, exposure = map(np.mean, self.events_and_exposure(y))
+        return {"rate": events / exposure}
+
     def conjugate_prior(self, slots: dict[str, Slot], observed: Observed) -> Gamma | None:
         slot = slots["rate"]
         prior = self.priors_for(observed)["rate"] if slot.prior is None else slot.prior

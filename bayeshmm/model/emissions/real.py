@@ -5,13 +5,15 @@ from typing import ClassVar
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-from jax.scipy.special import betainc, ndtr
+from jax.scipy.special import ndtr
 from numpyro.distributions import constraints
 
+from bayeshmm.kernels.xla.logarithm import log1p
 from bayeshmm.model.emissions.family import Family, Observed
 from bayeshmm.model.emissions.gaussian import WIDTH, scale_prior
+from bayeshmm.model.emissions.incomplete import incomplete_beta
+from bayeshmm.model.emissions.log_gamma import log_rising
 from bayeshmm.model.emissions.scaling import scale_of
-from bayeshmm.model.emissions.special import log_rising
 from bayeshmm.support.pytree import Array, Values
 
 
@@ -40,13 +42,19 @@ class StudentT(Family):
 
     def log_prob(self, y: Array, df: Array, loc: Array, scale: Array) -> Array:
         peak = log_rising(df / 2, 0.5) - jnp.log(np.sqrt(2 * np.pi) * scale)
-        return peak - (df + 1) / 2 * jnp.log1p((y - loc) ** 2 * (1 / (df * scale**2)))
+        return peak - (df + 1) / 2 * log1p((y - loc) ** 2 * (1 / (df * scale**2)))
 
     def cdf(self, y: Array, df: Array, loc: Array, scale: Array) -> Array:
         z = (y - loc) / scale
-        tail = betainc(df / 2, 0.5, df / (df + z**2)) / 2
+        tail = (
+            incomplete_beta(jnp.minimum(df, 1e7) / 2, 0.5, 1 / (1 + z**2 / df), 1 / (1 + df / z**2))
+            / 2
+        )
         # ML sends df to infinity on normal data, where the incomplete beta loses its digits.
         return jnp.where(df > 1e7, ndtr(z), jnp.where(z < 0, tail, 1 - tail))
+
+    def matched(self, y: np.ndarray) -> Values:
+        return {"loc": np.median(y), "scale": abs(y - np.median(y)).mean()}
 
     def moments(self, values: Values) -> tuple[Array, Array]:
         # The true moments need not exist.

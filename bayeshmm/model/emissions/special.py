@@ -1,7 +1,5 @@
 """Special functions that stay accurate where a family approaches its limit."""
 
-import math
-
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import i0e
@@ -11,25 +9,6 @@ from bayeshmm.model.emissions.large import betainc
 from bayeshmm.support.pytree import Array
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(24)
-_SHIFT = 10
-
-
-def log_rising(x: Array, n: Array) -> Array:
-    """log(gamma(x + n) / (gamma(x) x ** n)), which goes to 0 as x grows."""
-    # Stirling's series at x + 10, and then ten steps back. Log gammas would take far longer, and
-    # for large x they cancel to noise, which an optimiser would climb.
-    far = x + _SHIFT
-    series = (far + n - 0.5) * jnp.log1p(n * (1 / far)) - n + _remainder(far + n) - _remainder(far)
-    back = math.prod(1 + n * (1 / (x + i)) for i in range(_SHIFT))
-    return series + n * jnp.log1p(_SHIFT / x) - jnp.log(back)
-
-
-def _remainder(z: Array) -> Array:
-    """log gamma(z), less Stirling's formula; right to 1e-14 from z = 10 on."""
-    inverse, total = 1 / z, 0.0
-    for coefficient in (-691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12):
-        total = coefficient + total * inverse**2
-    return total * inverse
 
 
 def log_factorial(counts: np.ndarray) -> np.ndarray:
