@@ -1,15 +1,24 @@
-"""The manual's examples run, its links lead somewhere, and its reference is complete."""
+"""The manual's examples run, its links lead somewhere, and its reference is complete.
 
+What a `python` block prints stands in a `text` block right after it. To store fresh outputs:
+
+    python tests/test_docs.py [page ...]
+"""
+
+import contextlib
 import dataclasses
 import inspect
+import io
 import re
 import sys
+import tempfile
 import types
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
 import numpyro.distributions as dist
+import pandas as pd
 import pytest
 
 import bayeshmm as bh
@@ -18,6 +27,9 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 API = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+EXAMPLE = re.compile(
+    r"^```python\n(?P<code>.*?)^```\n(?:\n```text\n(?P<shown>.*?)^```\n)?", re.MULTILINE | re.DOTALL
+)
 # Members that the layers of the package use among themselves.
 INTERNAL = {
     *("ask", "bind", "centre", "emission_names", "families", "flat", "needs", "has_names"),
@@ -26,11 +38,38 @@ INTERNAL = {
 }
 
 
-def blocks(page, language="python"):
-    """Each block's code, padded so that a traceback gives the page's own line numbers."""
-    text = page.read_text(encoding="utf-8")
-    found = (match for match in FENCED.finditer(text) if match[1] == language)
-    return ["\n" * text.count("\n", 0, match.start(2)) + match[2] for match in found]
+def examples(page):
+    return list(EXAMPLE.finditer(page.read_text(encoding="utf-8")))
+
+
+def outputs(page):
+    """Run the page's examples in turn, in an empty folder, and give what each prints."""
+    module, printed = types.ModuleType(f"page_{page.stem}"), []
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        contextlib.chdir(folder),
+        pytest.MonkeyPatch.context() as patch,
+        pd.option_context("display.width", 100, "display.max_columns", None),
+    ):
+        patch.setitem(sys.modules, module.__name__, module)
+        for example in examples(page):
+            # The padding makes a traceback give the page's own line numbers.
+            code = "\n" * example.string.count("\n", 0, example.start("code")) + example["code"]
+            with contextlib.redirect_stdout(io.StringIO()) as stream:
+                exec(compile(code, str(page), "exec"), vars(module))
+            printed.append("".join(f"{line.rstrip()}\n" for line in stream.getvalue().splitlines()))
+    plt.close("all")
+    return printed
+
+
+def store(page):
+    printed = iter(outputs(page))
+
+    def with_output(example):
+        code, text = f"```python\n{example['code']}```\n", next(printed)
+        return f"{code}\n```text\n{text}```\n" if text else code
+
+    page.write_text(EXAMPLE.sub(with_output, page.read_text(encoding="utf-8")), encoding="utf-8")
 
 
 def prose(page):
@@ -43,24 +82,36 @@ def anchors(page):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page)], ids=lambda page: page.stem
-)
-def test_the_examples_run(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    module = types.ModuleType(f"page_{page.stem}")
-    monkeypatch.setitem(sys.modules, module.__name__, module)
-    for code in blocks(page):
-        exec(compile(code, str(page), "exec"), vars(module))
-    plt.close("all")
+@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.stem)
+def test_the_examples_run(page):
+    # Random draws differ between processors, so only the shape of an output has to match.
+    shown = [(example["shown"] or "").count("\n") for example in examples(page)]
+    printed = [text.count("\n") for text in outputs(page)]
+    assert printed == shown, "Store the outputs with `python tests/test_docs.py`."
+
+
+def test_storing_adds_replaces_and_removes_outputs(tmp_path):
+    def page(*shown):
+        codes = ["x = 1\nprint(x)", "print(x + 1, '')", "x = 3"]
+        blocks = (
+            f"```python\n{code}\n```\n" + (f"\n```text\n{text}\n```\n" if text else "")
+            for code, text in zip(codes, shown, strict=True)
+        )
+        return "\nProse.\n\n".join([*blocks, "```py\nprint(4)\n```\n\n```text\nkept\n```\n"])
+
+    path = tmp_path / "page.md"
+    path.write_text(page("", "old", "stale"))
+    store(path)
+    assert path.read_text() == page("1", "2", "")
 
 
 def test_a_model_from_hmmlearn_comes_over_with_its_scores():
     pytest.importorskip("hmmlearn")
     y = np.random.default_rng(0).normal(np.arange(120) // 15 % 2 * 4.0)
     names = {"y": y, "bh": bh}
-    for code in blocks(ROOT / "docs" / "hmmlearn.md", "py"):
-        exec(code, names)
+    for language, code in FENCED.findall((ROOT / "docs" / "hmmlearn.md").read_text("utf-8")):
+        if language == "py":
+            exec(code, names)
     known, hmm = names["known"], names["hmm"]
     assert known.score(y) == pytest.approx(hmm.score(y[:, None]))
     along_path = known.score(bh.Data(y, known_states=known.decode(y)))
@@ -121,3 +172,9 @@ def test_the_reference_gives_the_real_arguments(heading, owner):
         assert listed == named, name
         by_keyword = [p.name for p in real if p.kind == p.KEYWORD_ONLY]
         assert re.findall(r"\*, (\w+)", arguments) == by_keyword[:1], name
+
+
+if __name__ == "__main__":
+    for page in sys.argv[1:] or filter(examples, PAGES):
+        print(page)
+        store(Path(page).resolve())
