@@ -92,9 +92,11 @@ class HiddenMarkov(Distribution):
         return constraints.independent(support, self.event_dim - support.event_dim)
 
     def log_prob(self, value: ArrayLike) -> Array:
+        """The log-likelihood of each sequence, with the states summed out."""
         return self._each(kernels.log_likelihood, "()", self.log_emission(value))
 
     def sample(self, key: Array, sample_shape: Shape = ()) -> Array:
+        """New sequences of observations."""
         return self.sample_with_states(key, sample_shape)[0]
 
     def sample_with_states(self, key: Array, sample_shape: Shape = ()) -> tuple[Array, Array]:

@@ -12,20 +12,33 @@ from bayeshmm.kernels.trellis import Trellis
 
 
 class FilterResult(NamedTuple):
-    """The output of `forward`."""
+    """The output of `forward`.
+
+    Attributes:
+        log_likelihood: log p(data).
+        filtered_probs: P(state at t | data up to t), (T, K).
+        predicted_probs: P(state at t | data before t), (T, K).
+    """
 
     log_likelihood: Array
-    filtered_probs: Array  # (T, K) P(state at t | data up to t)
-    predicted_probs: Array  # (T, K) P(state at t | data before t)
+    filtered_probs: Array
+    predicted_probs: Array
 
 
 class SmootherResult(NamedTuple):
-    """The output of `forward_backward`."""
+    """The output of `forward_backward`.
+
+    Attributes:
+        log_likelihood: log p(data).
+        filtered_probs: P(state at t | data up to t), (T, K).
+        smoothed_probs: P(state at t | all data), (T, K).
+        transition_counts: The expected moves, in the shape of `transition`.
+    """
 
     log_likelihood: Array
-    filtered_probs: Array  # (T, K) P(state at t | data up to t)
-    smoothed_probs: Array  # (T, K) P(state at t | all data)
-    transition_counts: Array  # expected moves, in the shape of `transition`
+    filtered_probs: Array
+    smoothed_probs: Array
+    transition_counts: Array
 
 
 @jax.jit

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 
 @double
 def parameter(fit: Fitted, name: str, at: Any = None) -> "xr.DataArray":
-    """A parameter in its own units, on ([chain, draw,] [at,] its dimensions).
+    """A parameter in its own units. Any dimensions chain, draw and `at` come before its own.
 
     Args:
         at: A dict or data frame of covariates and groups. A column that is left out is held at its

@@ -72,10 +72,12 @@ class Estimate(Fit):
 
     @property
     def aic(self) -> float:
+        """Akaike's criterion, 2 `num_params` - 2 `log_likelihood`. Lower is better."""
         return 2 * self.num_params - 2 * self.log_likelihood
 
     @property
     def bic(self) -> float:
+        """The Bayesian criterion: as `aic`, with log `num_observations` for each parameter."""
         return float(np.log(self.num_observations)) * self.num_params - 2 * self.log_likelihood
 
     @property

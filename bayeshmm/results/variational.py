@@ -38,6 +38,7 @@ class Variational(Posterior):
 
     @property
     def iterations(self) -> int:
+        """The iterations of the winning start."""
         return len(self.elbo_trace) - 1
 
     @property

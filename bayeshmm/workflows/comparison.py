@@ -98,7 +98,7 @@ class Comparison(Printed):
         return learning.learning_curve(trial.fit, trial.names, trial.holdout, sizes)
 
     def plot_learning_curve(self, sizes: Iterable[float] | None = None, *, ax: Any = None) -> Any:
-        """`learning_curve(sizes).plot(ax=ax)`."""
+        """Compute the `learning_curve` at these sizes, and draw it."""
         return self.learning_curve(sizes).plot(ax=ax)
 
     def _sections(self) -> list[Section]:

@@ -62,10 +62,12 @@ class Hypotheses:
 
     @property
     def fits(self) -> Mapping[Hashable, Fit | HMM]:
+        """Each hypothesis under its name."""
         return MappingProxyType(self._fits)
 
     @property
     def prior(self) -> pd.Series:
+        """The probability of each hypothesis before any data."""
         return pd.Series(self._prior.copy(), self._names, name="prior")
 
     @double

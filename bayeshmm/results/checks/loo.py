@@ -50,6 +50,7 @@ class Loo:
 
     @property
     def problems(self) -> list[str]:
+        """What `loo` warns of."""
         bad = ~(self.pareto_k.to_numpy() <= self.good_k)
         if not bad.any():
             return []

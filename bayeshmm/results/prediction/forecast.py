@@ -72,7 +72,7 @@ class Forecast(Printed):
 
     @cached_property
     def mean(self) -> pd.DataFrame:
-        """For angles, the mean direction."""
+        """The mean of each numeric column. For angles, the mean direction."""
         return self._frame(lambda: self.exact.mean, _mean)
 
     @property
@@ -87,10 +87,12 @@ class Forecast(Printed):
 
     @property
     def lower(self) -> pd.DataFrame:
+        """The lower end of the central interval of probability `prob`."""
         return self._interval[0]
 
     @property
     def upper(self) -> pd.DataFrame:
+        """The upper end of the central interval of probability `prob`."""
         return self._interval[1]
 
     def interval(self, prob: float) -> tuple[pd.DataFrame, pd.DataFrame]:
