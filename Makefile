@@ -2,10 +2,13 @@ PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow lint benchmark calibrate
+.PHONY: demo docs test test-slow lint benchmark calibrate
 
 demo: $(VENV)/.examples
 	$(BIN)/python models/gdp_volatility.py
+
+docs: $(VENV)/.docs
+	$(BIN)/mkdocs build
 
 # Compiling is most of the tests' work, so they share what they compile, and optimise it less.
 test test-slow: export JAX_COMPILATION_CACHE_DIR ?= $(abspath $(VENV))/jax-cache
