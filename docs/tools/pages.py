@@ -120,6 +120,7 @@ def _relinked(text, source):
 def _markdown(source):
     """The page for a file or folder, and its images by their places on the site."""
     if source.is_dir():
+        # As on any page, links start from the folder that holds the source.
         lines = [f"- [{_title(path)}]({path.relative_to(ROOT)})" for path in _gallery(source.name)]
         about = f"These are in the repository's `{source.name}/` folder, ready to run."
         return "\n".join([f"# {GALLERIES[source.name][0]}\n\n{about}\n", *lines]), {}
