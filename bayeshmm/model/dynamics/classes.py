@@ -78,7 +78,7 @@ class ClassDynamics(Dynamics):
 
 
 @pytree
-class Membership(Initial):
+class ClassInitial(Initial):
     """The class of each sequence, and its first state within that class."""
 
     def statistics(self, params: Values, inputs: Array, states: States) -> Values:
@@ -170,7 +170,7 @@ class Classes(DynamicsSpec):
         table: Table | None,
         values: Values,
         priors: bool,
-    ) -> Membership:
+    ) -> ClassInitial:
         slot = Slot.of(SHARES, (self._axis,), constraints.simplex, None)
         shares, of_shares = bind_with_terms(slot, self._terms, table, values, priors)
         slot, is_stationary = self.initial_slot(states, initial), isinstance(initial, str)
@@ -182,7 +182,7 @@ class Classes(DynamicsSpec):
         else:
             first, of_first = bind_probabilities(slot, values, priors)
         factors: dict = {prior.name: prior for prior in (of_shares, of_first) if prior is not None}
-        return Membership(
+        return ClassInitial(
             (*shares, first), Product(factors) if factors else None, "", is_stationary
         )
 
