@@ -166,3 +166,10 @@ def test_a_state_whose_prior_lies_far_from_the_data_is_still_found():
     y = np.random.default_rng(0).exponential(np.array([200.0, 20])[path])
     fit = bh.HMM(2, bh.Exponential(rate=dist.Exponential(np.array([100.0, 1e-3])))).fit_map(y)
     assert (fit.decode() == path).mean() > 0.9
+
+
+def test_one_state_is_singular_in_titles():
+    model = bh.HMM(1, bh.Gaussian())
+    fit = model.fit_ml(np.arange(10.0))
+    assert "with 1 state: 0" in repr(model) and "ML estimate, 1 state: " in fit.title
+    assert model.with_params(**fit.params).title.endswith("with 1 state")

@@ -90,6 +90,11 @@ def show_all(values: Iterable[Any], limit: int = 20) -> str:
     return ", ".join(map(show, values[:limit])) + rest
 
 
+def counted(count: int, noun: str) -> str:
+    """Such as "1 state" or "2,000 steps"."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def is_text(values: np.ndarray) -> bool:
     if values.dtype.kind != "O":
         return values.dtype.kind in "UST"

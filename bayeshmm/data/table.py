@@ -10,7 +10,7 @@ import pandas as pd
 
 from . import axis, grid, known_states, spelling, splice, storage
 from . import column as _column
-from .column import Where, show, show_all
+from .column import Where, counted, show, show_all
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -68,10 +68,8 @@ class Table:
         return f"Table({self.describe()})"
 
     def describe(self) -> str:
-        count = len(self.names)
         return (
-            f"{count:,} sequence{'s' * (count != 1)}, "
-            f"{self.num_steps:,} step{'s' * (self.num_steps != 1)}; "
+            f"{counted(len(self.names), 'sequence')}, {counted(self.num_steps, 'step')}; "
             f"columns {show_all(self.columns)}"
         )
 

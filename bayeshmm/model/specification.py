@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from bayeshmm.data import Table
+from bayeshmm.data.column import counted
 from bayeshmm.model.dynamics.base import DynamicsSpec
 from bayeshmm.model.dynamics.initial import initial_needs
 from bayeshmm.model.dynamics.markov import Transitions
@@ -157,7 +158,7 @@ class Specification:
 
     def __repr__(self) -> str:
         names = ", ".join(map(str, self.states))
-        title = f"{type(self).__name__} with {len(self.states)} states: {names}"
+        title = f"{type(self).__name__} with {counted(len(self.states), 'state')}: {names}"
         dynamics = self.transitions.lines(self.states, self.initial)
         return "\n  ".join([title, *dynamics, *self._describe_emissions()])
 

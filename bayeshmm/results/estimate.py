@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from bayeshmm.data.column import counted
 from bayeshmm.inference.labels import relabel
 from bayeshmm.inference.labels.ordering import Labelled
 from bayeshmm.inference.labels.symmetry import Symmetry
@@ -154,8 +155,8 @@ class Estimate(Fit):
     @property
     def title(self) -> str:
         return (
-            f"{self.method.upper()} estimate, {len(self.states)} states: log-likelihood "
-            f"{self.log_likelihood:.4f}, AIC {self.aic:.2f}, BIC {self.bic:.2f}"
+            f"{self.method.upper()} estimate, {counted(len(self.states), 'state')}: "
+            f"log-likelihood {self.log_likelihood:.4f}, AIC {self.aic:.2f}, BIC {self.bic:.2f}"
             f"{'' if self.converged else ' (not converged)'}"
         )
 
@@ -201,7 +202,7 @@ class Approximation(Fit):
 
     @property
     def title(self) -> str:
-        size = f"{len(self.states)} states: {len(self.flat):,} draws"
+        size = f"{counted(len(self.states), 'state')}: {len(self.flat):,} draws"
         return f"Normal approximation at the {self.method.upper()} estimate, {size}"
 
 

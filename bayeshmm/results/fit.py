@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from bayeshmm.data.column import counted
 from bayeshmm.results.base import Fitted
 from bayeshmm.results.checks import residuals
 from bayeshmm.results.checks.predictive import predictive_check
@@ -92,7 +93,7 @@ class Fit(Fitted, Printed):
     def title(self) -> str:
         """One line on what this is."""
         kind = "Known parameters" if len(self.flat) == 1 else f"{len(self.flat):,} prior draws"
-        return f"{kind} of a model with {len(self.states)} states"
+        return f"{kind} of a model with {counted(len(self.states), 'state')}"
 
     def _sections(self) -> list[Section]:
         priors = [f"  {line}" for line in self.priors]

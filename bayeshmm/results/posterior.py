@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from bayeshmm.data.column import counted
 from bayeshmm.inference.labels.ordering import Labelled
 from bayeshmm.inference.mcmc.convergence import Mixing, mixing
 from bayeshmm.inference.mcmc.sampling import KERNELS
@@ -122,8 +123,8 @@ class Posterior(Fit):
         chains, draws = self.packed.shape[:2]
         name = "exact draws" if self.sampler == "exact" else KERNELS[self.sampler].title
         thinned = f", {self.thin} iterations apart" if self.thin > 1 else ""
-        size = f"{chains} chains of {draws:,} draws{thinned}"
-        return f"Posterior by {name}, {len(self.states)} states: {size}"
+        size = f"{counted(chains, 'chain')} of {counted(draws, 'draw')}{thinned}"
+        return f"Posterior by {name}, {counted(len(self.states), 'state')}: {size}"
 
     def _draws_in(self, mode: int) -> np.ndarray:
         return self.flat if self.weighed is None else self.packed[self.weighed.mode == mode]

@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from bayeshmm.data.column import counted
 from bayeshmm.inference.labels import relabel
 from bayeshmm.inference.labels.ordering import Labelled
 from bayeshmm.inference.variational import approximation
@@ -76,6 +77,7 @@ class Variational(Posterior):
     @property
     def title(self) -> str:
         return (
-            f"Variational posterior ({self.factorization.replace('_', '-')}), {len(self.states)} "
-            f"states: ELBO {self.elbo:.4f}{'' if self.converged else ' (not converged)'}"
+            f"Variational posterior ({self.factorization.replace('_', '-')}), "
+            f"{counted(len(self.states), 'state')}: ELBO {self.elbo:.4f}"
+            f"{'' if self.converged else ' (not converged)'}"
         )

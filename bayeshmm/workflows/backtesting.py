@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bayeshmm.data import Table, clock, grid
-from bayeshmm.data.column import show
+from bayeshmm.data.column import counted, show
 from bayeshmm.inference.over_draws import step_scores
 from bayeshmm.model.reading import table_for
 from bayeshmm.results.diagnostics import quietly, warn
@@ -50,8 +50,9 @@ class Backtest(Printed):
 
     def _sections(self) -> list[Section]:
         total = (
-            f"Backtest of {len(self.scores):,} rows with {len(self.fits):,} refits: log predictive "
-            f"density {self.scores.sum():.3f} (higher is better)"
+            f"Backtest of {counted(len(self.scores), 'row')} with "
+            f"{counted(len(self.fits), 'refit')}: log predictive density "
+            f"{self.scores.sum():.3f} (higher is better)"
         )
         return [total, *self.problems]
 

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayeshmm.data import Table
+from bayeshmm.data.column import counted
 from bayeshmm.hmm import HMM
 from bayeshmm.inference.refusals import NoEstimateError
 from bayeshmm.model.reading import table_for
@@ -64,9 +65,9 @@ class Selection(Printed):
     def _sections(self) -> list[Section]:
         hidden = ["num_params", "log_likelihood", "loo_se", "holdout_se", "evidence_se", "problems"]
         scores = self.table.drop(columns=hidden, errors="ignore").map("{:.2f}".format)
-        scores.index = [f"{k} state{'s' * (k > 1)}" for k in scores.index]
+        scores.index = [counted(k, "state") for k in scores.index]
         verdict = (
-            f"Recommended: {self.best} state{'s' * (self.best > 1)}, the fewest that no other "
+            f"Recommended: {counted(self.best, 'state')}, the fewest that no other "
             f"candidate clearly beats on {self.criterion}."
         )
         if self.best == self.table.index[-1] and len(self.table) > 1:
