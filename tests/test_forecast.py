@@ -196,3 +196,10 @@ def test_impossible_data_name_the_row(query):
     call = getattr(ring.truth(), query)
     with pytest.raises(ValueError, match="row 1: the model cannot produce"):
         call(1, given=data) if query == "forecast" else call(data)
+
+
+def test_the_arc_of_an_angle_costs_no_search_for_quantiles(monkeypatch):
+    model = bh.HMM(2, {"turn": bh.VonMises([3.0, -3.0], 20.0)}, initial=[0.5, 0.5])
+    forecast = model.with_params(transition=np.full((2, 2), 0.5)).forecast(2, given={"turn": [3.0]})
+    monkeypatch.setattr(type(forecast.exact), "cdf", lambda *_: pytest.fail("It sought a root."))
+    assert (forecast.upper - forecast.lower)["turn"].between(0.7, 1).all()

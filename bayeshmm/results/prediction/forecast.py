@@ -158,11 +158,9 @@ class Forecast(Printed):
         return self.simulate()
 
     def _quantile(self, level: float) -> pd.DataFrame:
-        is_angle = [columns.is_angle(family) for family in self.exact.families.values()]
-        return self._frame(
-            lambda: np.where(is_angle, np.nan, self.exact.quantile(level)),
-            partial(_quantile, level),
-        )
+        # An arc about the mean direction comes from the draws.
+        exact = partial(self.exact.quantile, level, of_angles=False)
+        return self._frame(exact, partial(_quantile, level))
 
     def _frame(self, exact: Callable[[], np.ndarray], of_draws: Callable) -> pd.DataFrame:
         """The `exact` values, and where there are none those of the predictive draws."""

@@ -86,13 +86,13 @@ class Mixtures:
         probs = self._numeric(_below, inside).clip(0, 1)
         return np.select([np.isnan(probs) | np.isnan(y), y < low, y >= high], [np.nan, 0, 1], probs)
 
-    def quantile(self, level: float) -> np.ndarray:
-        """The least value at which `cdf` reaches the level."""
+    def quantile(self, level: float, of_angles: bool = True) -> np.ndarray:
+        """The least value at which `cdf` reaches the level. NaN for angles, unless `of_angles`."""
         from scipy.optimize.elementwise import find_root
 
         # Rounding must not hide that a discrete distribution reaches the level exactly.
         target = np.broadcast_to(level * (1 - 1e-13 * self._is_discrete), self.mean.shape)
-        low, high, is_open = self._brackets(level, target)
+        low, high, is_open = self._brackets(level, target, of_angles | ~self._is_angle)
         result = np.where(np.isnan(high), np.nan, low)
 
         def excess(y: np.ndarray, cells: np.ndarray) -> np.ndarray:
@@ -123,11 +123,13 @@ class Mixtures:
                     found[channel.columns[d]] = tuple(symbols[i] for i in own), probs[:, d, own]
         return found
 
-    def _brackets(self, level: float, target: np.ndarray) -> tuple[np.ndarray, ...]:
+    def _brackets(
+        self, level: float, target: np.ndarray, is_wanted: np.ndarray
+    ) -> tuple[np.ndarray, ...]:
         """Values below and above each quantile, unless it is the lower end of the support."""
         least, most = self._support
         width = np.where(np.isfinite(self.sd) & (self.sd > 0), self.sd, 1)
-        guess = (self.mean + ndtri(level) * width).clip(least, most)
+        guess = np.where(is_wanted, self.mean + ndtri(level) * width, np.nan).clip(least, most)
         low, high, width = guess, guess, width / 4
         is_over = is_under = ~np.isnan(guess)
         for _ in range(_WIDENINGS):
