@@ -8,15 +8,14 @@ import numpy as np
 from bayeshmm.inference.over_draws import Answer, over_draws
 from bayeshmm.kernels.stays.hidden import StaysHidden
 from bayeshmm.model.batch import Batch
-from bayeshmm.model.dynamics.dwell import MAX_AGES
 from bayeshmm.model.dynamics.semi_markov import SemiMarkovDynamics
 from bayeshmm.model.joint import Joint
+from bayeshmm.support.limits import MAX_AGE_STEPS, MAX_AGES
 from bayeshmm.support.pytree import Array, Values
 
 # What the cut-off may do to the log-likelihood: at a typical draw, and on average over draws.
 TYPICAL, ON_AVERAGE = 1e-8, 1e-3
 _DRAWS = 32
-_MOST_WORK = 5_000_000_000  # steps x states x ages, some seconds a pass
 
 
 def with_enough_ages(
@@ -33,10 +32,10 @@ def with_enough_ages(
         if is_negligible(errors, typical):
             return batch if padded.ages == batch.ages else replace(batch, ages=padded.ages)
         ages = max(2 * padded.ages, 1 << int(min(np.median(reach), longest)).bit_length())
-        if ages > MAX_AGES or ages * joint.num_states * len(padded.first) > _MOST_WORK:
+        if ages > MAX_AGES or ages * joint.num_states * len(padded.first) > MAX_AGE_STEPS:
             raise ValueError(
                 f"Stays here may last over {padded.ages:,} steps. SemiMarkov follows at most "
-                f"{MAX_AGES:,} ages, and {_MOST_WORK:,} for steps x states x ages. Use longer "
+                f"{MAX_AGES:,} ages, and {MAX_AGE_STEPS:,} for steps x states x ages. Use longer "
                 "steps; or if a state is never left, say so with allowed=."
             )
         padded = replace(padded, ages=ages)

@@ -28,7 +28,7 @@ from bayeshmm.model.records import Records
 from bayeshmm.model.terms.groups import Membership
 from bayeshmm.model.terms.pooling import GroupEffects
 from bayeshmm.model.terms.random import RandomEffects
-from bayeshmm.support.limits import require_steps
+from bayeshmm.support.limits import require_room, require_steps
 from bayeshmm.support.pytree import Array, Values, pytree, static
 
 
@@ -123,6 +123,9 @@ class Joint:
         dynamics, initial, *observed = (component.read(table) for component in self.components)
         varying = dynamics is not None and not self.dynamics.is_independent
         require_steps(table.num_steps, self.dynamics.space.size, varying)
+        if self.memory:
+            sizes = {"steps": table.num_steps, "runs of states": self.num_histories}
+            require_room("Mean-adjusted lags", "Use fewer lags or states, or plain Lags.", **sizes)
         known, among, entered = self.records(table, observed)
         others = {"initial": initial, "among": among, "entered": entered}
         others["weight"] = table.step_weights

@@ -20,10 +20,8 @@ from bayeshmm.model.needs import Needs
 from bayeshmm.model.parameters.labelled import own_copy
 from bayeshmm.model.parameters.parameter import distinct_labels
 from bayeshmm.model.terms.stated import needs_of
+from bayeshmm.support.limits import MAX_HISTORIES, MAX_STATES
 from bayeshmm.support.pytree import Values
-
-MAX_STATES = 1000
-MAX_HISTORIES = 4096
 
 
 def require_few_states(states: tuple) -> tuple:

@@ -8,7 +8,20 @@ import numpy as np
 MAX_CELLS = 250_000_000  # in one working array: 2 GB of floats
 MAX_ENTRIES = 10_000_000  # in one emission parameter
 MAX_FREE = 15_000  # free parameters, where a matrix of their curvature is needed
-MAX_RUNS = 10_000  # chains, or starts
+MAX_RUNS = 10_000  # chains, starts or refits
+
+MAX_STATES = 1000  # also of classes times states
+MAX_HISTORIES = 4096  # runs of states, under mean-adjusted lags
+MAX_ADJUSTED_LAGS = 11  # the most that two states have room for
+MAX_AGES = 2**16  # of a stay
+MAX_AGE_STEPS = 5_000_000_000  # steps x states x ages, some seconds a pass
+MAX_LAGS = 200
+MAX_DEGREE = 20  # powers of a column; not far beyond it, rounding makes them collinear
+MAX_HARMONICS = 50
+MAX_KNOTS = 100
+MAX_CURVE_KNOTS = 1000  # in all the curves of a smooth times another term
+MAX_TERMS = 300  # on one parameter
+MAX_GROUPS = 2000
 
 
 def require_room(what: str, remedy: str, limit: int = MAX_CELLS, /, **sizes: int) -> None:
@@ -30,10 +43,14 @@ def require_steps(steps: int, states: int, varying: bool = False) -> None:
         require_room("With covariates or pooling, the transition matrices", remedy, **sizes)
 
 
+def require_at_most(most: int, name: str, count: int, remedy: str = "") -> None:
+    if count > most:
+        raise ValueError(f"The limit is {most:,} for {name}, got {count:,}. {remedy}".rstrip())
+
+
 def require_runs(name: str, count: int) -> None:
     """Room for this many chains or starts."""
-    if count > MAX_RUNS:
-        raise ValueError(f"The limit is {MAX_RUNS:,} for {name}, got {count:,}.")
+    require_at_most(MAX_RUNS, name, count)
 
 
 def require_draws(chains: int, draws: int, parameters: int) -> None:

@@ -18,7 +18,7 @@ from bayeshmm.results.fit import Fit
 from bayeshmm.results.plots.backtest import plot_backtest
 from bayeshmm.results.prediction.predictive import Part, Predictive, parts_of
 from bayeshmm.results.printing import Printed, Section
-from bayeshmm.support.limits import require_count, require_runs
+from bayeshmm.support.limits import MAX_RUNS, require_at_most, require_count, require_room
 from bayeshmm.support.precision import double
 from bayeshmm.support.workers import Tick, Workers
 
@@ -101,7 +101,7 @@ def backtest(
     position, times = _clock_of(table)
     first = _first_predicted(start, times)
     reach = len(times) if window is None else require_count("window", window, 2)
-    require_runs("refits", -(-(len(times) - first) // every))
+    _require_room_for(np.arange(first, len(times), every), reach, position)
     of_row = position[table.steps]
     numbers, windows = (of_row >= first).cumsum() - 1, []
     for cut in range(first, len(times), every):
@@ -129,6 +129,14 @@ def backtest(
         first_problem = result.problems[0]
         warn([f"{troubled} of {len(fits)} refits have problems. {first_problem}"], stacklevel=3)
     return result
+
+
+def _require_room_for(cuts: np.ndarray, reach: int, position: np.ndarray) -> None:
+    """Each refit keeps its data, padded to the length of the longest."""
+    require_at_most(MAX_RUNS, "refits", len(cuts), "Raise every or start.")
+    begins, ends = np.searchsorted(np.sort(position), [cuts - reach, cuts])
+    remedy = "Raise every, or set a window."
+    require_room("The refits' data", remedy, refits=len(cuts), steps=(ends - begins).max())
 
 
 def _clock_of(table: Table) -> tuple[np.ndarray, pd.Index]:

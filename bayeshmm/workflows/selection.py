@@ -13,7 +13,6 @@ from bayeshmm.data.column import counted
 from bayeshmm.hmm import HMM
 from bayeshmm.inference.refusals import NoEstimateError
 from bayeshmm.model.reading import table_for
-from bayeshmm.model.specification import MAX_STATES
 from bayeshmm.results.checks import loo
 from bayeshmm.results.checks.holdout import Holdout, score_columns
 from bayeshmm.results.diagnostics import quietly
@@ -23,6 +22,7 @@ from bayeshmm.results.printing import Printed, Section
 from bayeshmm.results.variational import Variational
 from bayeshmm.support.limits import require_count
 from bayeshmm.support.workers import Workers
+from bayeshmm.support.limits import MAX_STATES, require_count
 from bayeshmm.workflows.selection_plot import plot_selection
 
 if TYPE_CHECKING:

@@ -39,9 +39,8 @@ from bayeshmm.model.terms.stated import (
     needs_of,
     refuse_lags,
 )
+from bayeshmm.support.limits import MAX_STATES, require_at_most
 from bayeshmm.support.pytree import Array, Values, pytree
-
-MAX_INNER = 1000  # classes times states
 
 
 @pytree
@@ -133,8 +132,8 @@ class Classes(DynamicsSpec):
         return (CLASS,)
 
     def check(self, states: tuple, initial: Any) -> None:
-        if len(states) * len(self._axis[1]) > MAX_INNER:
-            raise ValueError(f"The limit is {MAX_INNER:,} for classes times states.")
+        remedy = "For sequences that differ by degree, use Transitions(pooled_by=...)."
+        require_at_most(MAX_STATES, "classes x states", len(self._axis[1]) * len(states), remedy)
         if isinstance(initial, Stated):
             raise ValueError(
                 "With Classes, initial takes no terms. Covariates of a sequence act on its class: "

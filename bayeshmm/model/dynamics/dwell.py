@@ -17,10 +17,10 @@ from bayeshmm.model.emissions.counts import Binomial, Multinomial
 from bayeshmm.model.emissions.family import Family
 from bayeshmm.model.parameters.parameter import Parameter
 from bayeshmm.model.terms.stated import Term, needs_of, refuse_lags
+from bayeshmm.support.limits import MAX_AGES
 from bayeshmm.support.pytree import Array, Values
 
 DWELL, PREFIX = "dwell", "dwell_"
-MAX_AGES = 2**16
 _MEANS = ("mean", "rate")
 # Nine times in ten, a mean stay lies between 1.3 and 200 steps.
 _LOG_MEAN, _LOG_SD = 2.0, 2.0

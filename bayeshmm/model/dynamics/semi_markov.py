@@ -25,7 +25,7 @@ from bayeshmm.model.parameters.constrained import Rows
 from bayeshmm.model.parameters.labelled import own_copy
 from bayeshmm.model.parameters.parameter import Parameter
 from bayeshmm.model.terms.stated import needs_of
-from bayeshmm.support.limits import require_room
+from bayeshmm.support.limits import MAX_AGE_STEPS, require_room
 from bayeshmm.support.pytree import Array, Values, pytree, static
 
 NEXT = "next_state"
@@ -52,6 +52,9 @@ class SemiMarkovDynamics(Dynamics):
         return StateSpace(self.num_states, np.arange(self.num_states).repeat(self._ages(ages)))
 
     def read(self, table: Table) -> dict | None:
+        if not self.has_cutoff:
+            sizes = {"steps": table.num_steps, "states": self.num_states, "ages": self._ages(0)}
+            require_room("A free table of stays", "Use a shorter one.", MAX_AGE_STEPS, **sizes)
         if not self.effects:
             return None
         effects = {"effects": self.effects_of_moves(table)}

@@ -14,6 +14,7 @@ from bayeshmm.support.pytree import Array, pytree, static
 
 # A term whose unexplained share of spread is below this is a combination of the others.
 _COLLINEAR = 1e-7
+_LARGEST = 1e150  # of a term, so that sums of its squares are finite
 
 
 @pytree
@@ -59,6 +60,11 @@ class Basis:
             )
         if not len(names):
             return cls(np.zeros(0), np.ones(0))
+        if (j := first_true(~(abs(rows).max(0) < _LARGEST))) is not None:
+            raise ValueError(
+                f"The term {show(names[j])} is too large to compute with. Centre and scale its "
+                "column, or use a lower degree."
+            )
         basis = cls.of(rows, is_centred, lower)
         if (j := first_true(basis.unit == 0)) is not None:
             if np.ptp(rows[:, j]) > 1e-13 * abs(rows[0, j]):

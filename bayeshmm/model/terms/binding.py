@@ -31,6 +31,7 @@ from bayeshmm.model.terms.random import Spread
 from bayeshmm.model.terms.slopes import Slopes, Standardised
 from bayeshmm.model.terms.stated import Lags, Offset, Pooled, Smooth, Term, is_mean_adjusted
 from bayeshmm.model.terms.target import Target
+from bayeshmm.support.limits import MAX_CURVE_KNOTS, require_at_most
 
 
 def bind_terms(target: Target, terms: Sequence[Term]) -> list[Parameter]:
@@ -94,16 +95,16 @@ def bind_slopes(
     else:
         assert target.needed is not None
         rows = design.matrix(target.table, target.needed)[target.needed]
-        centre = rows.mean(0) * (target.is_centred and intercept is None)
         if kind != "offset":
             basis = Basis.checked(
                 rows, target.is_centred or intercept is not None, lower, design.terms
             )
             if intercept is None:
-                basis = replace(basis, centre=0 * centre)
+                basis = replace(basis, centre=0 * basis.centre)
             else:
                 basis, start[..., 0] = basis.with_intercept(), intercept
             transform = Standardised.over(owners, basis) if (owners >= 0).any() else None
+        centre = rows.mean(0) * (target.is_centred and intercept is None)
 
     with_priors = [term for term in terms if getattr(term, "prior", None) is not None]
     odds = target.odds
@@ -144,6 +145,9 @@ def _bind_random(target: Target, term: Term) -> list[Parameter]:
     design = Design.of(target.table, [*own, *term.products], target.needed, False, term.declared)
     if own:
         require_numbers(column, design.levels[0], "a smooth")
+    if isinstance(random, Smooth) and term.products:
+        curves, remedy = len(design.terms) - 1, "Use a smaller size, or fewer labels."
+        require_at_most(MAX_CURVE_KNOTS, "curves x knots", curves * random.size, remedy)
     rows = None
     if target.table is not None and target.needed is not None:
         rows = design.matrix(target.table, target.needed)[target.needed]

@@ -11,13 +11,13 @@ import numpy as np
 from bayeshmm.data import Table
 from bayeshmm.data.column import label, show, show_all
 from bayeshmm.model.parameters.parameter import distinct_labels
+from bayeshmm.support.limits import MAX_TERMS, require_room
 from bayeshmm.support.masks import first_true
 
 # Pairs of a covariate and its labels.
 Categories = tuple[tuple[Hashable, tuple], ...]
 
 MAX_LEVELS = 200
-MAX_TERMS = 300
 
 
 @dataclass(frozen=True)
@@ -162,6 +162,7 @@ class Design:
         def times(left: np.ndarray, right: np.ndarray) -> np.ndarray:
             return (left[:, :, None] * right[:, None]).reshape(steps, -1)
 
+        require_room("The terms", "Use fewer terms or steps.", steps=steps, terms=sum(self.widths))
         blocks = [np.zeros((steps, 0))]
         for product in self.products:
             own = (block(factor)[:, self._skipped(product, factor) :] for factor in product)
@@ -173,7 +174,9 @@ class Design:
         column, orders = factor.column, np.arange(1, factor.degree + 1)
         if (levels := self.levels_of(column)) is None:
             x = table.numbers(column)[:, None]
-            block, missing = x if factor.degree == 1 else x**orders, np.isnan(x[:, 0])
+            is_power = factor.degree > 1 and factor.period is None
+            with np.errstate(over="ignore"):  # `Basis.checked` names the term.
+                block, missing = x**orders if is_power else x, np.isnan(x[:, 0])
         else:
             codes = _codes(table, column, levels, needed)
             block, missing = codes[:, None] == np.arange(len(levels)), codes < 0

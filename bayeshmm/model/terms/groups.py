@@ -8,10 +8,9 @@ import numpy as np
 from bayeshmm.data import Table
 from bayeshmm.data.column import show
 from bayeshmm.model.batch import Lookup
+from bayeshmm.support.limits import MAX_GROUPS
 from bayeshmm.support.masks import first_true
 from bayeshmm.support.pytree import Array, pytree
-
-MAX_GROUPS = 2000
 
 
 @pytree

@@ -13,6 +13,7 @@ import numpy as np
 from bayeshmm.data import Table
 from bayeshmm.data.column import show
 from bayeshmm.model.terms.random import RandomEffects
+from bayeshmm.support.limits import require_room
 from bayeshmm.support.pytree import Array, Values, pytree, static
 
 _LINE = 0.1  # the penalty on a straight line, as a share of that on the gentlest bend
@@ -77,6 +78,7 @@ def knots_for(x: np.ndarray, column: Hashable, size: int, period: float | None) 
 
 def spline_basis(x: np.ndarray, knots: np.ndarray, period: float | None) -> np.ndarray:
     """The weight (T, knots) of each knot's value in the curve at `x`."""
+    require_room("A smooth", "Use a smaller size, or fewer steps.", steps=len(x), knots=len(knots))
     spline = _through_each_knot(knots, period)
     if period is not None:
         return spline(x)

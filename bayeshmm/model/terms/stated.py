@@ -15,9 +15,9 @@ from bayeshmm.model.parameters.labelled import own_copy
 from bayeshmm.model.parameters.parameter import Shared, checked
 from bayeshmm.model.parameters.priors import Stored
 from bayeshmm.model.terms.design import Categories, Factor, Product, declared_categories
-from bayeshmm.support.limits import require_count
+from bayeshmm.support import limits
 
-MAX_LAGS, MAX_DEGREE, MAX_KNOTS = 200, 50, 100
+_BENDS = "For a curve with many bends, use Smooth."
 
 
 class Stated:
@@ -130,7 +130,7 @@ class Linear(Term):
             raise ValueError("Linear needs the name of a column.")
         columns = tuple(column_name("Linear's columns", column) for column in columns)
         vars(self).update(columns=columns, shared=shared, only=only, prior=_prior(prior))
-        vars(self).update(degree=_count("degree", degree, 1, MAX_DEGREE))
+        vars(self).update(degree=_count("degree", degree, 1, limits.MAX_DEGREE, _BENDS))
         vars(self).update(categories=declared_categories(categories, columns))
         self.__post_init__()
 
@@ -161,7 +161,7 @@ class Cyclic(Term):
         super().__post_init__()
         column_name("Cyclic's column", self.column)
         checked("period", self.period, (), constraints.positive)
-        _count("order", self.order, 1, MAX_DEGREE)
+        _count("order", self.order, 1, limits.MAX_HARMONICS, _BENDS)
         _prior(self.prior)
 
     @property
@@ -202,9 +202,12 @@ class Lags(Term):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _count("order", self.order, 1, MAX_LAGS)
+        _count("order", self.order, 1, limits.MAX_LAGS)
         if not isinstance(self.mean_adjusted, bool | np.bool_):
             raise ValueError(f"mean_adjusted must be True or False, got {self.mean_adjusted!r}.")
+        if self.mean_adjusted:
+            most, remedy = limits.MAX_ADJUSTED_LAGS, "Use fewer, or plain Lags."
+            limits.require_at_most(most, "mean-adjusted lags", self.order, remedy)
         _prior(self.prior)
 
     @property
@@ -237,7 +240,7 @@ class Smooth(Term):
     def __post_init__(self) -> None:
         super().__post_init__()
         column_name("Smooth's column", self.column)
-        _count("size", self.size, 3, MAX_KNOTS)
+        _count("size", self.size, 3, limits.MAX_KNOTS)
         _prior(self.prior)
         for name in (name for name in ("period", "spread") if getattr(self, name) is not None):
             checked(f"Smooth's {name}", getattr(self, name), (), constraints.positive)
@@ -429,9 +432,8 @@ def _one_baseline(*sides: Any) -> Any:
     return own_copy(given[0]) if given else None
 
 
-def _count(name: str, value: Any, least: int, most: int) -> int:
-    if require_count(name, value, least) > most:
-        raise ValueError(f"The limit is {most} for {name}, got {value}.")
+def _count(name: str, value: Any, least: int, most: int, remedy: str = "") -> int:
+    limits.require_at_most(most, name, limits.require_count(name, value, least), remedy)
     return int(value)
 
 

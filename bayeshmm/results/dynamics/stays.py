@@ -20,7 +20,7 @@ from bayeshmm.model.dynamics import dwell, long_run
 from bayeshmm.model.dynamics.semi_markov import NEXT, SemiMarkovDynamics
 from bayeshmm.model.joint import Joint
 from bayeshmm.results.dynamics.conditions import Matrices, params_at_draw
-from bayeshmm.support.limits import require_room
+from bayeshmm.support.limits import MAX_AGES, require_room
 from bayeshmm.support.pytree import Array, Values
 
 _MOST_CYCLES = 10_000
@@ -57,7 +57,7 @@ class StayMatrices(Matrices):
     @cached_property
     def _ages(self) -> int:
         ages = FEWEST_AGES
-        while ages < dwell.MAX_AGES and not is_negligible(self._at_draws(_lumped, ages), 1e-11):
+        while ages < MAX_AGES and not is_negligible(self._at_draws(_lumped, ages), 1e-11):
             ages *= 2
         return ages
 

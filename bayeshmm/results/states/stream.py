@@ -17,12 +17,12 @@ from bayeshmm.inference.over_draws import EFFECTS, Answer, over_draws
 from bayeshmm.inference.programs.outline import Outline
 from bayeshmm.kernels.plain.forward import Forward
 from bayeshmm.model.batch import FEWEST_AGES, Batch, map_rows
-from bayeshmm.model.dynamics.dwell import MAX_AGES
 from bayeshmm.model.joint import Joint
 from bayeshmm.results import columns
 from bayeshmm.results.base import Fitted
 from bayeshmm.results.states.decoding import state_index
 from bayeshmm.results.states.latest_rows import LatestRows, cell
+from bayeshmm.support.limits import MAX_AGES
 from bayeshmm.support.precision import double
 from bayeshmm.support.pytree import Array, Values
 from bayeshmm.support.seeds import key_of, seed_key_data

@@ -26,7 +26,6 @@ from bayeshmm.model.parameters.transforms import Real
 from bayeshmm.model.terms.basis import Basis, Coefficients
 from bayeshmm.model.terms.binding import kind_of
 from bayeshmm.model.terms.design import (
-    MAX_TERMS,
     Design,
     declared_categories,
     require_distinct_names,
@@ -42,6 +41,7 @@ from bayeshmm.model.terms.stated import (
     lag_names,
     needs_of,
 )
+from bayeshmm.support.limits import MAX_TERMS
 from bayeshmm.support.pytree import Array, Values
 
 
