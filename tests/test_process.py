@@ -195,6 +195,20 @@ def test_a_lone_task_on_the_callers_thread_moves_the_bar(monkeypatch):
     assert seen == [0.25, 1]
 
 
+def test_work_within_a_task_draws_no_bar_of_its_own(monkeypatch):
+    monkeypatch.setattr(workers, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(workers, "_is_watched", lambda _: True)
+    monkeypatch.setattr(sys, "stderr", screen := io.StringIO())
+
+    def inner(item, tick):
+        with workers.Workers() as pool:
+            return pool.map(lambda x, _: x, [item], "Inner")
+
+    with workers.Workers() as pool:
+        assert pool.map(inner, [1, 2], "Outer") == [[1], [2]]
+    assert "Outer" in screen.getvalue() and "Inner" not in screen.getvalue()
+
+
 def closed_file():
     with io.StringIO() as file:
         return file
