@@ -140,6 +140,19 @@ def test_nothing_is_predicted_or_simulated_for_the_dead():
     assert_array_equal(rows["y"].isna(), rows["state"] == 2)
 
 
+@pytest.mark.slow
+def test_the_unobserved_emissions_of_the_dead_leave_an_estimate_its_intervals():
+    rows = illness().simulate([6] * 60, {"x": 0}, times=TIME)
+    is_dead = rows["state"] == 2
+    rows = rows.assign(y=rows["y"].mask(is_dead), state=rows["state"].where(is_dead))
+    model = bh.HMM(3, {"y": bh.Gaussian()}, transitions=bh.Rates(exact=2), initial=[0.5, 0.5, 0])
+    fit = model.fit_ml(bh.Data(rows, sequence="sequence", time="time", known_states="state"))
+    table, draws = fit.summary(), fit.with_uncertainty().draws["y_loc"]
+    assert table.index[table["note"] == "never observed"].tolist() == ["y_loc[2]", "y_scale[2]"]
+    expected = [*table["se"][["y_loc[0]", "y_loc[1]"]], 0]
+    assert_allclose(draws.std("draw")[0], expected, rtol=0.1, atol=1e-9)
+
+
 def test_dates_count_in_days_and_rows_may_come_in_any_order():
     fit = illness(())
     dates = pd.Timestamp("2024-03-01") + pd.to_timedelta(TIME, "D")

@@ -73,3 +73,12 @@ def silent_states(fit: Fitted) -> list[np.ndarray]:
         return [is_exact & False] * len(joint.channels)
     batch = fit.prepare(None).batch
     return [is_exact & ~batch.among[seen_rows(x["seen"])].any(0) for x in batch.observed]
+
+
+def silent_entries(fit: Fitted) -> np.ndarray:
+    """Which packed entries belong to the emissions of `silent_states`."""
+    entries = {p.name: np.zeros(p.shape, bool) for p in fit.joint.parameters}
+    for channel, is_silent in zip(fit.joint.channels, silent_states(fit), strict=True):
+        for p in (p for p in channel.parameters if "state" in p.dims):
+            np.moveaxis(entries[p.name], p.dims.index("state"), 0)[is_silent] = True
+    return fit.joint.pack(entries)

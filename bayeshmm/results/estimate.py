@@ -21,6 +21,7 @@ from bayeshmm.inference.optimise.uncertainty import (
 from bayeshmm.model.conjugate.base import Goal
 from bayeshmm.results.base import Fitted
 from bayeshmm.results.checks import separation
+from bayeshmm.results.columns import silent_entries
 from bayeshmm.results.diagnostics import state_problems
 from bayeshmm.results.fit import Fit
 from bayeshmm.results.labels import entry_names, interval_names, summarised
@@ -122,6 +123,7 @@ class Estimate(Fit):
         The interval has probability `prob` by the normal approximation, and keeps within bounds.
         The note is "boundary" for an estimate at the edge of its range, where a standard error
         means nothing and is shown as 0, and "not identified" where the objective is flat.
+        It is "never observed" for the emissions of a state such as death.
         """
         (errors, notes), (levels, names) = self._errors, interval_names(prob)
         ends = zip(names, interval_ends(self.joint, self.centre, errors, levels), strict=True)
@@ -138,7 +140,7 @@ class Estimate(Fit):
         require_draws(1, require_count("num_samples", num_samples), len(self.centre))
         if not 0 < self.joint.num_free <= limits.MAX_FREE:
             raise NotIdentifiedError(f"This needs from 1 to {limits.MAX_FREE:,} free parameters.")
-        draws = self._curvature.draws(num_samples, seed)
+        draws = self._curvature.draws(num_samples, seed, silent_entries(self))
         packed = self.joint.tidied(draws, self.joint.unpack(self.centre))
         return Approximation(self.model, self.joint, packed[None], self.table, self.method)
 
@@ -178,7 +180,9 @@ class Estimate(Fit):
             return np.full(size, np.nan), np.full(size, f"over {limits.MAX_FREE:,} parameters")
         if not self.joint.num_free:
             return np.zeros(size), np.full(size, "")
-        return self._curvature.standard_errors()
+        errors, notes = self._curvature.standard_errors()
+        is_unused = silent_entries(self) & np.isinf(errors)
+        return np.where(is_unused, np.nan, errors), np.where(is_unused, "never observed", notes)
 
     @cached_property
     def _curvature(self) -> Curvature:

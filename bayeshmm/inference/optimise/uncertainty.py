@@ -83,10 +83,13 @@ class Curvature:
         notes = np.select([boundary, open_], ["boundary", "not identified"], "")
         return np.select([boundary, open_], [0, np.inf], errors), notes
 
-    def draws(self, count: int, seed: int) -> np.ndarray:
-        """Packed draws from the normal approximation. An entry on its boundary stays there."""
+    def draws(self, count: int, seed: int, is_unused: np.ndarray) -> np.ndarray:
+        """Packed draws from the normal approximation.
+
+        An entry on its boundary stays there, and so does an unused one that the data leave open.
+        """
         errors, notes = self.standard_errors()
-        if np.isinf(errors).any():
+        if np.isinf(errors[~is_unused]).any():
             raise NotIdentifiedError(
                 'There is no normal approximation: summary() marks some parameters as "not '
                 'identified". Use fit_map or fit_bayes, or a smaller model.'
