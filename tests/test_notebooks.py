@@ -13,6 +13,7 @@ import matplotlib.pyplot as plt
 import nbformat
 import numpy as np
 import pytest
+from scipy import linalg
 
 FOLDER = Path(__file__).parent.parent / "notebooks"
 NOTEBOOKS = sorted(FOLDER.glob("*.ipynb"))
@@ -66,7 +67,51 @@ def numpyro_model(mcmc, draws, volatile, **_):
     assert volatile["1970":"1983"].mean() > 0.9 and volatile["1985":"2006"].mean() < 0.25
 
 
+def market_regimes(posterior, tests, gain, breaches, rmse, **_):
+    calm, turbulent = posterior.params["scale"].values
+    assert 1.8 < turbulent / calm < 2.6 and (np.diag(posterior.params["transition"]) > 0.9).all()
+    assert (
+        posterior.decode()[["1999-06-01", "2002-06-01", "2008-10-01", "2020-03-01"]] == "turbulent"
+    ).all()
+    assert gain.sum() > 2.5 * gain.std() * len(gain) ** 0.5
+    assert (gain.groupby(gain.index.year).sum() > 1).sum() > 5
+    two, one, with_hindsight = breaches.loc["2000s"]
+    assert min(two, one) > 15 and with_hindsight < two / 1.5
+    assert (next(iter(tests["two regimes"].fits.values())).params["loc"] > 0).all()
+    assert rmse.max() < 1.02 * rmse.min()
+
+
+def daily_behaviour(posterior, day, spreads, budgets, real, **_):
+    assert posterior.diagnostics().ok
+    shares = (
+        posterior.stationary(at=day, periodic=True).sel(state="foraging").mean(["chain", "draw"])
+    )
+    assert shares[[6, 18]].min() > 0.6 and shares[[0, 12]].max() < 0.25
+    assert spreads.loc[0.05, "starting"] > 0.15 > spreads.loc[0.05, "stopping"]
+    assert real.between(budgets[0.05], budgets[0.95]).all()
+    assert 3 < np.ptp(budgets[0.5]) < np.ptp(real)
+
+
+def disease_progression(changes, estimate, ratios, gains, **_):
+    assert changes.loc["severe", "mild"] > 100
+    np.testing.assert_allclose(estimate.params["marker_loc"][:2], [50, 65], atol=1)
+    shares = estimate.prevalence([2, 8])
+    gaps = (shares["expected"] - shares["observed"]).unstack()
+    assert gaps.loc[2, "severe"] > 0.05 > max(gaps["dead"].abs().max(), gaps.loc[8].abs().max())
+    assert ((ratios["5%"] < [0.5, 1, 1]) & (ratios["95%"] > [0.5, 1, 1])).all()
+    assert ratios["95%"].iloc[0] < 0.7
+
+    def years_in_states(onset):
+        rates = np.array([[-onset - 0.03, onset], [0, -0.3]])
+        return np.linalg.solve(rates, linalg.expm(8 * rates) - np.eye(2))[0].cumsum()
+
+    truth = years_in_states(0.125) - years_in_states(0.25)
+    assert ((gains.loc[0.05] < truth) & (truth < gains.loc[0.95])).all()
+    np.testing.assert_allclose(gains.loc[0.5], [1.5, 1], atol=0.4)
+
+
 CLAIMS = [first_fit, transition_uncertainty, ml_map_bayes, diagnostics, numpyro_model]
+CLAIMS += [market_regimes, daily_behaviour, disease_progression]
 
 
 @pytest.mark.slow
