@@ -130,3 +130,31 @@ def test_animal_movement(script):
     assert script.accuracy > 0.9
     assert_allclose(script.budget[0.5], script.budget["truth"], atol=0.05)
     assert script.printed.startswith("Simulated") and "No problems found" in script.printed
+
+
+def test_bat_calls(script):
+    curve = script.curve
+    expected = 30 * np.exp(0.5 - ((curve.index - 18) / 10) ** 2)
+    assert_allclose(curve["hunting"], expected, rtol=0.2)
+    assert_allclose(curve["hunting"] / curve["passing"], 10, rtol=0.15)
+    assert abs(curve["hunting"].idxmax() - 18) <= 1 and script.printed.startswith("Simulated")
+
+
+def test_machine_repairs(script):
+    assert script.moves.loc["sound", "broken"] > 10
+    assert_allclose(script.fit.params["transition_rate"], script.true_rates, rtol=0.3)
+    assert script.to_failure == pytest.approx(1 / 0.2 + 1 / 0.5, rel=0.15)
+    assert script.printed.startswith("Simulated")
+
+
+def test_sunspot_cycle(script):
+    assert script.timed.aic < script.plain.aic - 10
+    assert (script.lengths.idxmax(axis=1) > 3).all()
+    assert script.cycle == pytest.approx(11, abs=1.5) and "semi-Markov" in script.printed
+
+
+def test_movers_and_stayers(script):
+    assert_allclose(script.fit.params["class_probs"], [0.6, 0.4], atol=0.07)
+    loyal = script.loyal
+    assert loyal["two classes"] == pytest.approx(loyal["observed"], abs=0.06)
+    assert loyal["one chain"] < loyal["observed"] - 0.1 and script.printed.startswith("Simulated")
