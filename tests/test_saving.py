@@ -404,11 +404,17 @@ if __name__ == "__main__":
     )
     mirrored = np.concatenate([half, -half[::-1]])
     uneven = bh.Data(Y.to_numpy(), time=np.arange(120) ** 1.2)
+    steady, restless = Y.to_numpy().reshape(12, 10), Y.to_numpy().reshape(8, 15).T
+    in_classes = bh.Data(
+        np.append(steady[:7], restless[:4]), sequence=np.repeat(range(11), [10] * 7 + [8] * 4)
+    )
     fits = {
         "modes": MODEL.fit_bayes(mirrored, num_chains=2, num_samples=50),
         "spanning": bh.HMM(2, bh.StudentT()).fit_map(half),
         "terms": with_terms(),
         "rates": bh.HMM(2, bh.Gaussian(), transitions=bh.Rates()).fit_map(uneven),
+        "stays": bh.HMM(2, bh.Gaussian(), transitions=bh.SemiMarkov()).fit_map(Y),
+        "classes": bh.HMM(2, bh.Gaussian(), transitions=bh.Classes(2)).fit_map(in_classes),
     }
     for name, fit in fits.items():
         path = SAVED / f"{container.VERSION}_{name}.nc"
