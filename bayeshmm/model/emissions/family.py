@@ -72,6 +72,14 @@ class Family:
     # more, so it does not inherit this.
     name_settings: ClassVar[tuple[str, ...]] = ()
 
+    def __new__(cls, *values: Any, **arguments: Any) -> Self:
+        """Python's own error for `Gaussian(mean=0)` would not say what the names are."""
+        taken = inspect.signature(cls.__init__).parameters if arguments else {}
+        is_open = any(p.kind is p.VAR_KEYWORD for p in taken.values())
+        if set(arguments) - set(names := list(taken)[1:]) and not is_open:
+            raise ValueError(f"{cls.__name__} takes {', '.join(names)}; got {list(arguments)}.")
+        return super().__new__(cls)
+
     def __init__(self, *values: Any, **arguments: Any) -> None:
         given = dict(zip(self.parameters, values, strict=False))
         if len(values) > len(given) or set(arguments) - (set(self.parameters) - set(given)):
