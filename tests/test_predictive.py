@@ -143,7 +143,7 @@ def test_a_panel_is_cut_at_one_time():
     assert_allclose(result.scores[rows], by_hand[rows])
 
 
-@pytest.mark.parametrize("start", [1, 130, "2030-01-01", 2.5])
+@pytest.mark.parametrize("start", [1, 130, "2030-01-01", 2.5, "soon"])
 def test_a_start_outside_the_data_is_refused(start):
     with pytest.raises(ValueError, match="start"):
         MODEL.backtest(series(), start, 10)

@@ -269,7 +269,14 @@ def test_bad_terms_name_their_cause():
         return lambda: bh.HMM(2, {"y": bh.Gaussian(loc=loc)}, **options).fit_ml(frame)
 
     gap = FRAME.assign(x=FRAME["x"].mask(FRAME.index == 7))
+    timed = FRAME[["y", "x"]].assign(day=np.arange(len(FRAME)))
+    skipping = bh.Data(timed.drop(index=7), time="day", freq=1)
     cases = {
+        r"Gaussian takes loc, scale, prior; got \['mean'\]": lambda: bh.Gaussian(mean=0),
+        r"write Linear\('x'\) or Pooled": bind("x"),
+        "with its brackets": bind(None, transitions=bh.SemiMarkov),
+        "'day' is the time of the rows.*copy": bind(bh.Linear("day"), skipping),
+        "at time 7: .*Add a row": bind(None, skipping, transitions=bh.LogitTransitions(["x"])),
         "column 'x', row 7: the covariate is missing": bind(bh.Smooth("x"), gap),
         r"'state\^2' is collinear with 'state'": bind(bh.Linear("state", degree=2)),
         "'z' is collinear with 'x'": bind(bh.Linear("x", "z"), FRAME.assign(z=2 * FRAME["x"])),

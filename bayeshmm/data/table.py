@@ -321,6 +321,11 @@ class Table:
             if self.sequence_levels:
                 names = tuple(name[self.sequence_levels.index(column)] for name in names)
             values = np.repeat(pd.Index(names, tupleize_cols=False).to_numpy(), self.lengths)
+        elif self.step_times is not None and column == self.step_times.name:
+            raise ValueError(
+                f"{show(column)} is the time of the rows, which the model cannot also read. Give "
+                "the data a copy of it under another name, as numbers, and use that."
+            )
         else:
             valid = [*self.columns, *self.sequence_columns]
             hint = "" if self.named else " To name them, pass a data frame or a dict of columns."

@@ -66,8 +66,8 @@ class Specification:
             )
         if not isinstance(self.transitions, DynamicsSpec):
             raise ValueError(
-                f"transitions must be like Transitions(), got {self.transitions!r}. For a known "
-                "matrix, use model.with_params(transition=...)."
+                "transitions must be like Transitions() or Rates(), with its brackets; got "
+                f"{self.transitions!r}. For a known matrix, use model.with_params(transition=...)."
             )
         self.transitions.check(self.states, self.initial)
         columns = [c for key in self.families for c in columns_of(key)]

@@ -154,7 +154,13 @@ def _first_predicted(start: Any, times: pd.Index) -> int:
     elif isinstance(start, Real) and 0 < number < 1:
         first = round(float(start) * len(times))
     elif isinstance(times, pd.DatetimeIndex | pd.PeriodIndex) and not isinstance(start, Real):
-        first = int((times < start).sum())
+        try:
+            first = int((times < start).sum())
+        except TypeError:
+            raise ValueError(
+                f"start must be a date like those of the data, such as {show(times[-1])}; got "
+                f"{start!r}."
+            ) from None
     else:
         raise ValueError(
             f"start must be a number of steps, a fraction, or with dates a date; got {start!r}."

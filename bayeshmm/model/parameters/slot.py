@@ -70,6 +70,11 @@ class Slot:
         shape = shape_of(axes)
         if argument is None:
             return cls(name, axes, constraint)
+        if isinstance(argument, str):
+            raise ValueError(
+                f"{name} must be a number or an array of numbers, got {argument!r}. To let it "
+                f"depend on that column, write Linear({argument!r}) or Pooled({argument!r})."
+            )
         if has_open(argument):
             absent = 0.0 if is_kind(constraint, constraints.simplex) else None
             return cls(name, axes, constraint, partly=partly_given(name, argument, axes, absent))

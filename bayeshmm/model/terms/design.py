@@ -181,10 +181,12 @@ class Design:
             codes = _codes(table, column, levels, needed)
             block, missing = codes[:, None] == np.arange(len(levels)), codes < 0
         if (step := first_true(missing & needed)) is not None:
+            remedy = "Fill it in, for example by interpolation"
+            if step not in table.steps and not table.past.any():
+                remedy = "Add a row with its value for each skipped time, as with .asfreq()"
             raise ValueError(
                 f"{table.where(step, column)}: the covariate is missing, and the model "
-                "needs it here. Fill it in, for example by interpolation, or leave the column "
-                "out of the covariates."
+                f"needs it here. {remedy}, or leave the column out of the covariates."
             )
         if factor.period is None:
             return block
