@@ -271,7 +271,12 @@ def test_bad_terms_name_their_cause():
     gap = FRAME.assign(x=FRAME["x"].mask(FRAME.index == 7))
     timed = FRAME[["y", "x"]].assign(day=np.arange(len(FRAME)))
     skipping = bh.Data(timed.drop(index=7), time="day", freq=1)
+    by_sex = {"initial": [1, 0], "transition": np.eye(2), "y_loc": 0, "y_scale": 1}
+    by_sex["y_loc_coef"] = pd.DataFrame({"sex[m]": [1.0, 2.0]})
     cases = {
+        "is labelled.*declare them with categories=": lambda: bh.HMM(
+            2, {"y": bh.Gaussian(bh.Linear("sex"))}
+        ).with_params(**by_sex),
         r"Gaussian takes loc, scale, prior; got \['mean'\]": lambda: bh.Gaussian(mean=0),
         r"write Linear\('x'\) or Pooled": bind("x"),
         "with its brackets": bind(None, transitions=bh.SemiMarkov),

@@ -323,14 +323,18 @@ def _slope_prior(target: Target, term: Any) -> Stored:
 
 def _given_slopes(target: Target, name: str, axes: Axes, owners: np.ndarray) -> np.ndarray:
     """The checked coefficients of `with_params`."""
-    given, shape = aligned(name, target.given(name), axes), shape_of(axes)
+    given, shape = target.given(name), shape_of(axes)
+    hint = "If a covariate holds labels, declare them with categories={covariate: labels}."
+    try:
+        given = aligned(name, given, axes)
+    except ValueError as error:
+        raise ValueError(f"{error} {hint}") from None
     if shape[-1] == 1 and np.shape(given) in ((), shape[:-1]):
         given = np.broadcast_to(np.expand_dims(given, -1), shape)
     if np.shape(given) != shape:
         raise ValueError(
             f"{name} must have {show_axes(axes)}, with the terms {list(axes[-1][1])}; got "
-            f"{np.shape(given)}. If a covariate holds labels, declare them with "
-            "categories={covariate: labels}."
+            f"{np.shape(given)}. {hint}"
         )
     coef = checked(name, given, axes, constraints.real)
     for entry in np.argwhere((coef != 0) & (owners < 0))[:1]:
