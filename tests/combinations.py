@@ -314,7 +314,7 @@ class Chain:
 
     @property
     def allowed(self) -> np.ndarray | None:
-        """Three states lose one move. Of two, one may not stay."""
+        """The first state loses a move: of three states to the last, and of two its staying."""
         mask = np.ones((self.count, self.count), bool)
         mask[0, 2 % self.count] = False
         return mask if self.is_masked else None
@@ -510,10 +510,10 @@ DYNAMICS = (Chain, Logit, Continuous, Stays, InClasses, "Hamilton's form")
 
 
 class Combination:
-    """The kinds of dynamics take turns, and all else follows from the seed."""
+    """The kinds of dynamics take turns, and all else follows from the seed and the attempt."""
 
-    def __init__(self, seed: int) -> None:
-        self.rng = rng = np.random.default_rng(seed)
+    def __init__(self, seed: int, attempt: int) -> None:
+        self.rng = rng = np.random.default_rng([seed, attempt])
         self.count, kind = pick(rng, [2, 3]), DYNAMICS[seed % len(DYNAMICS)]
         is_adjusted = isinstance(kind, str)
         kind = pick(rng, [Chain, Logit] * 6 + list(DYNAMICS[2:5])) if is_adjusted else kind

@@ -1,11 +1,12 @@
 """Random combinations of family, terms, dynamics, constraints, missing values and weights.
 
 Each agrees with the enumeration of its paths and survives saving, or is refused for a reason that
-the manual gives. To try other seeds:
+the manual gives and then drawn again. By default there is one for each kind of dynamics. For more:
 
     BAYESHMM_COMBINATIONS=0:200 pytest tests/test_combinations.py
 """
 
+import itertools
 import os
 
 import jax
@@ -21,7 +22,7 @@ import bayeshmm as bh
 from bayeshmm.model.reading import table_for
 from bayeshmm.support.precision import double
 
-SEEDS = range(*map(int, os.environ.get("BAYESHMM_COMBINATIONS", "12").split(":")))
+SEEDS = range(*map(int, os.environ.get("BAYESHMM_COMBINATIONS", "6").split(":")))
 PAST = 4  # rows of the first sequence, which queries continue
 CLOSE = {"rtol": 1e-7, "atol": 1e-7}  # a cut-off on the ages of stays may cost 1e-8 a sequence
 
@@ -80,7 +81,10 @@ def check_forecast(case, fit, rows):
     expected = state_probs(case, *case.enumerated(fit.params, blank))[PAST:]
     if case.chain.exact:  # The enumeration is of those who have not entered it.
         found = found.drop(columns=case.chain.exact)
-        found, expected = found.div(found.sum(axis=1), axis=0), np.delete(expected, 2, 1)
+        found, expected = (
+            found.div(found.sum(axis=1), axis=0),
+            np.delete(expected, case.chain.exact, 1),
+        )
     assert_allclose(found, expected, **CLOSE)
 
 
@@ -95,11 +99,12 @@ QUERIES = {
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_combination_agrees_with_enumeration_or_is_refused(seed, tmp_path):
-    case = Combination(seed)
-    if case.refusals:
+    for attempt in itertools.count():
+        case = Combination(seed, attempt)
+        if not case.refusals:
+            break
         with pytest.raises(ValueError, match="|".join(case.refusals)):
             case.model.fit_ml(case.data(case.frame))
-        return
     print(case.model)
     fit = at_random(case)
     case.chain.check_constraints(fit.params)
