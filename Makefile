@@ -10,9 +10,7 @@ demo: $(VENV)/.examples
 docs: $(VENV)/.docs
 	$(BIN)/mkdocs build
 
-# Compiling is most of the tests' work, so they share what they compile, and optimise it less.
-test test-slow: export JAX_COMPILATION_CACHE_DIR ?= $(abspath $(VENV))/jax-cache
-test test-slow: export JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS ?= 0
+# Compiling is most of the tests' work, so they optimise it less.
 test test-slow: export XLA_FLAGS ?= --xla_backend_optimization_level=1
 test test-slow: export OPENBLAS_NUM_THREADS ?= 1
 test: $(VENV)/.dev

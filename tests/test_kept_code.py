@@ -49,13 +49,10 @@ def test_a_later_process_compiles_nothing_and_gets_the_same_answer(folder, tmp_p
         command = [sys.executable, "-c", PROGRAM]
         return json.loads(subprocess.check_output(command, env=os.environ | variables))
 
-    # The second time, JAX's own cache supplies the code that is kept.
-    both = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path / "jax")}
-    both["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
-    first = run(**both, BAYESHMM_NO_CACHE="1")
+    off = run(BAYESHMM_NO_CACHE="1")
+    assert off[0] > 0 and off[2] and run(JAX_COMPILATION_CACHE_DIR=str(tmp_path / "jax")) == off
     assert not folder.exists()
-    second, third = run(**both), run(**both)
-    assert first[0] > 0 and first[2] and second == first and third == [0, *first[1:]]
+    assert run() == off and run() == [0, *off[1:]]
 
 
 def test_the_folder_is_private_and_holds_no_data(folder):

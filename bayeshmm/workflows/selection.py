@@ -20,9 +20,8 @@ from bayeshmm.results.fit import Fit
 from bayeshmm.results.posterior import Posterior
 from bayeshmm.results.printing import Printed, Section
 from bayeshmm.results.variational import Variational
-from bayeshmm.support.limits import require_count
-from bayeshmm.support.workers import Workers
 from bayeshmm.support.limits import MAX_STATES, require_count
+from bayeshmm.support.workers import Workers
 from bayeshmm.workflows.selection_plot import plot_selection
 
 if TYPE_CHECKING:

@@ -1,6 +1,7 @@
 """Compiled programs on disk, so that a later process need neither trace nor compile them.
 
-JAX's own cache would not do: it is a setting of the whole process, and it traces every time.
+JAX's own cache would not do: it is a setting of the whole process, and it traces every time. A
+user who has turned it on gets that one alone.
 """
 
 import pickle
@@ -20,7 +21,9 @@ from bayeshmm.support import cache as files
 
 def kept(structure: Any, device: Any, compile_anew: Callable[[], Compiled]) -> Compiled:
     """The program that `structure` determines: from disk, or else compiled and put there."""
-    name = fingerprint.name_of(structure, device) if files.is_on() else None
+    # A program that came from JAX's cache would be written without its machine code.
+    is_on = files.is_on() and not jax.config.jax_compilation_cache_dir
+    name = fingerprint.name_of(structure, device) if is_on else None
     if name is None:
         return compile_anew()
     # JAX calls these functions experimental, so a failure must cost no more than compiling.
