@@ -1,6 +1,7 @@
 """Run the suites, print their tables and write them into benchmarks/results.md."""
 
 import argparse
+import os
 import warnings
 
 import bayeshmm as bh
@@ -11,6 +12,7 @@ from benchmarks import (
     processes,
     queries,
     rates,
+    release,
     sampling,
     stays,
     terms,
@@ -36,9 +38,12 @@ SUITES = {
         terms.smooths,
         rates.rates,
         stays.stays,
+        release.waits,
+        release.work,
         processes.startup,
         processes.scale,
         accelerator.gpu,
+        accelerator.gpu_models,
     )
 }
 
@@ -50,6 +55,7 @@ def main() -> None:
     if unknown := set(names) - set(SUITES):
         parser.error(f"no such suite: {', '.join(unknown)}")
     warnings.simplefilter("ignore", bh.FitWarning)
+    os.environ["BAYESHMM_NO_CACHE"] = "1"  # so that a first call compiles, as on a new machine
     for name in names:
         rows = []
         for row in SUITES[name]():

@@ -2,15 +2,18 @@
 
 import importlib.util
 import json
+import os
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
 
 ROOT = Path(__file__).parent.parent
+REFERENCE = Path(os.environ.get("BAYESHMM_REFERENCE", ROOT.parent / "shared" / "reference"))
 
 
 class Timed(NamedTuple):
@@ -50,11 +53,16 @@ def installed(module: str) -> bool:
     return importlib.util.find_spec(module) is not None
 
 
-def in_new_process(code: str) -> tuple[Any, float]:
-    """The JSON on the last line that `code` prints, and the seconds that the process took."""
+def in_new_process(code: str, tree: Path = ROOT, cache: Path | None = None) -> tuple[Any, float]:
+    """The JSON on the last line that `code` prints, and the seconds that the process took.
+
+    It imports from `tree`, and finds no compiled code but that in `cache`.
+    """
     # Through a shell, since a direct child would report this process's peak memory as its own.
     command = ["sh", "-c", '"$0" -c "$1"; exit $?', sys.executable, code]
-    done, seconds = once(lambda: subprocess.run(command, cwd=ROOT, capture_output=True, check=True))
+    own = {"XDG_CACHE_HOME": str(cache), "BAYESHMM_NO_CACHE": "" if cache else "1"}
+    run = partial(subprocess.run, cwd=tree, env=os.environ | own, capture_output=True, check=True)
+    done, seconds = once(lambda: run(command))
     return json.loads(done.stdout.splitlines()[-1]), seconds
 
 

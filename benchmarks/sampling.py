@@ -19,9 +19,9 @@ from benchmarks.harness import Timed, duration, in_turns, installed, require, ti
 
 # States, steps, the gap between means in standard deviations, the chance of staying, the target.
 CASES = [
-    (3, 10_000, 2.5, 0.95, 30),
-    (3, 5000, 1.3, 0.9, 20),
-    (8, 10_000, 2.5, 0.95, 30),
+    (3, 10_000, 2.5, 0.95, 200),
+    (3, 5000, 1.3, 0.9, 150),
+    (8, 10_000, 2.5, 0.95, 200),
     (2, 400, 2.0, 0.9, None),
     (5, 2500, 3.0, 0.8, None),
 ]

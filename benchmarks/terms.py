@@ -1,10 +1,8 @@
 """Smooths on transitions, for which no Python library is a peer."""
 
-import os
 from collections.abc import Iterator
-from pathlib import Path
 
-from benchmarks.harness import ROOT, duration, in_new_process
+from benchmarks.harness import REFERENCE, duration, in_new_process
 
 _FIT = """
 import json, time, pandas as pd, bayeshmm as bh
@@ -18,8 +16,7 @@ print(json.dumps([time.perf_counter() - began[0], time.process_time() - began[1]
 
 def smooths() -> Iterator[dict[str, str]]:
     """Six cyclic smooths on a muskox's moves, if `BAYESHMM_REFERENCE` holds its steps."""
-    folder = Path(os.environ.get("BAYESHMM_REFERENCE", ROOT.parent / "shared" / "reference"))
-    path = folder / "muskox" / "data.csv"
+    path = REFERENCE / "muskox" / "data.csv"
     for method in ("fit_ml", "fit_bayes") if path.exists() else ():
         (wall, processor, problems), _ = in_new_process(_FIT.format(path=str(path), method=method))
         if problems:

@@ -122,7 +122,7 @@ class Sampling:
 
     def run(self, sampler: str) -> Run:
         if sampler == "metropolis":
-            return self._sample_metropolis(*self._warm_metropolis(), self._affordable(_PROPOSAL))
+            return self._sample_metropolis(*self._warm_metropolis())
         may_switch = sampler == "auto" and self.has_curvature and self.lengthens
         if _first_choice(self.joint, self.batch, sampler) is not Gibbs:
             if may_switch and (run := self._metropolis_if_faster(_NUTS_DRAW)):
@@ -216,21 +216,20 @@ class Sampling:
         chains, autocorrelation = self._warm_metropolis()
         if autocorrelation * _PROPOSAL > min(sweeps, _NUTS_DRAW):
             return None
-        run = self._sample_metropolis(chains, autocorrelation, 2 * _MOST_PROPOSALS, _stuck)
+        run = self._sample_metropolis(chains, autocorrelation, _stuck)
         return None if self._needs_more(run) else run
 
     def _sample_metropolis(
         self,
         chains: list[Chain],
         autocorrelation: float,
-        most: int,
         gives_up: Callable[[Run], bool] = _never,
     ) -> Run:
         kernel = Metropolis(self.joint, self.batch)
         warmup = _METROPOLIS_WARMUP if self.num_warmup is None else self.num_warmup
         chains = kernel.run(self.workers, chains, warmup, "Warming up")[0]
         thin = min(round(autocorrelation), _MOST_PROPOSALS, self._affordable(_PROPOSAL))
-        return self._sample(kernel, chains, thin, most, gives_up)[1]
+        return self._sample(kernel, chains, thin, 2 * _MOST_PROPOSALS, gives_up)[1]
 
     def _warm_nuts(self, nuts: Nuts, longest: float = np.inf) -> tuple[list[Chain], np.ndarray]:
         chains = [nuts.start(mode, key_data) for mode, key_data in self._spread(self.modes)]
