@@ -79,10 +79,11 @@ def test_published_standard_errors(name, reference):
 
 
 @pytest.mark.parametrize("concentration", [0.3, 20.0])
-def test_the_posterior_of_a_direction_near_pi_is_the_exact_one(concentration):
+@pytest.mark.parametrize("sampler", ["nuts", "metropolis"])
+def test_the_posterior_of_a_direction_near_pi_is_the_exact_one(concentration, sampler):
     y = np.random.default_rng(0).vonmises(np.pi, concentration, 60)
     y = (y - stats.circmean(y) + np.pi - 0.005) % (2 * np.pi)
-    post = bh.HMM(1, bh.VonMises(concentration=concentration)).fit_bayes(y)
+    post = bh.HMM(1, bh.VonMises(concentration=concentration)).fit_bayes(y, sampler=sampler)
     # Under a uniform prior it is von Mises about the mean direction.
     length = np.hypot(np.cos(y).sum(), np.sin(y).sum())
     exact, row = stats.vonmises(concentration * length), post.summary().loc["loc[0]"]
@@ -92,7 +93,7 @@ def test_the_posterior_of_a_direction_near_pi_is_the_exact_one(concentration):
     assert row["sd"] == pytest.approx(sd, rel=0.08)
     np.testing.assert_allclose(row[["5%", "95%"]] - mean, exact.interval(0.9), atol=0.25 * sd)
     assert row["r_hat"] < 1.01
-    assert post.sample_stats["n_steps"].mean() < 8
+    assert sampler != "nuts" or post.sample_stats["n_steps"].mean() < 8
 
 
 def test_the_default_prior_on_a_direction_is_uniform():

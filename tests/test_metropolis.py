@@ -1,5 +1,6 @@
 """Independence Metropolis-Hastings against closed forms and Gibbs, and when "auto" takes it."""
 
+import jax
 import numpy as np
 import numpyro.distributions as dist
 import pytest
@@ -8,7 +9,12 @@ from scipy import stats
 from series import markov_path, sticky
 
 import bayeshmm as bh
+from bayeshmm.inference.estimators import bound_to
 from bayeshmm.inference.mcmc import metropolis
+from bayeshmm.inference.modes import laplace
+from bayeshmm.inference.optimise.optimum import begin_at
+from bayeshmm.model.reading import table_for
+from bayeshmm.support.workers import no_tick
 
 RNG = np.random.default_rng(0)
 PATH = markov_path(RNG, sticky(2, 0.9), 130)
@@ -45,6 +51,18 @@ def test_the_weights_foretell_the_autocorrelation_time():
     assert metropolis._autocorrelation_time(np.full(100, 0.01)) == pytest.approx(1)
     # With half the proposals impossible, a chain stays put with a chance of one half.
     assert metropolis._autocorrelation_time(np.tile([0, 0.02], 50)) == pytest.approx(3)
+
+
+@pytest.mark.parametrize("concentration, is_covered", [(2, True), (0.02, False)])
+def test_a_tail_beyond_the_proposals_is_noticed(concentration, is_covered):
+    """No move into the first state is seen, so its log-odds have the tail of their prior."""
+    path = np.arange(130) >= 60
+    model = bh.HMM(2, bh.Poisson(dist.Gamma(2, 0.5)), transitions=bh.Transitions(concentration))
+    with jax.enable_x64(True):
+        table = table_for(model, bh.Data(COUNTS, known_states=1 * path))
+        joint, batch, _ = bound_to(model, table)
+        mode = laplace.approximate(joint, batch, begin_at(joint.pack(joint.start)), no_tick)
+        assert metropolis.covers(joint, batch, mode) == is_covered
 
 
 def test_random_effects_are_refused():

@@ -24,6 +24,7 @@ from bayeshmm.inference.optimise import ascent
 from bayeshmm.inference.programs.compiling import compiled
 from bayeshmm.model.batch import Batch
 from bayeshmm.model.joint import Joint
+from bayeshmm.model.parameters.transforms import Circular
 from bayeshmm.support.pytree import Array
 from bayeshmm.support.seeds import key_of
 from bayeshmm.support.workers import Workers
@@ -33,7 +34,9 @@ _ROUNDS = (600, 800, 1200)  # proposals that are weighed, before each refit
 _GOOD, _HOPELESS = 3, 40  # autocorrelation times at which no further round is worth its time
 _MOST_FREE = 60
 _STEPS_A_PARAMETER = 20
-_WIDEST = 2.5  # a direction with a larger sd, in free coordinates, is mostly its prior's long tail
+# At this many sd of the normal, a log weight may exceed the mode's by this much. That leaves under
+# a thousandth of the mass out there.
+_FAR, _EXCESS = 4.5, 5.0
 
 
 def may_suit(joint: Joint, batch: Batch) -> bool:
@@ -42,8 +45,18 @@ def may_suit(joint: Joint, batch: Batch) -> bool:
     return bool(is_small) and not joint.random
 
 
-def is_narrow(mode: Mode) -> bool:
-    return bool(np.linalg.norm(mode.root, 2) < _WIDEST)
+def covers(joint: Joint, batch: Batch, mode: Mode) -> bool:
+    """Whether the posterior has died away, along each axis, where the proposals do.
+
+    The weights cannot tell, since they say nothing of mass that no proposal reaches.
+    """
+    target, shape = ascent.Objective(joint, batch, True), _shape_at(mode)
+    tails, top = shape["tails"], target.at(mode.point).fit.objective
+    steps = (shape["root"] * np.sinh(tails * _FAR) / tails).T
+    drops = [
+        [top - target.at(mode.point + x).fit.objective for x in way] for way in (steps, -steps)
+    ]
+    return bool((np.array(drops) > _FAR**2 / 2 + np.log(np.cosh(tails * _FAR)) - _EXCESS).all())
 
 
 class State(NamedTuple):
@@ -80,7 +93,8 @@ class Metropolis(Sampler):
             point = now.centre + now.root @ (jnp.sinh(now.tails * u) / now.tails)
             log_proposal = -(u**2 / 2 + jnp.log(jnp.cosh(now.tails * u))).sum()
             log_density, (_, packed) = ascent.log_density(joint, batch, point, 1.0)
-            log_weight = jnp.where(jnp.isfinite(log_density), log_density - log_proposal, -jnp.inf)
+            log_weight = log_density + _one_turn(joint, point, now.centre) - log_proposal
+            log_weight = jnp.where(jnp.isfinite(log_weight), log_weight, -jnp.inf)
             lp = log_density - joint.constrain(point)[1]
             is_taken = (log_uniform < log_weight - now.row[-1]) | now.takes_all
             row = jnp.where(is_taken, jnp.append(packed, jnp.stack([lp, log_weight])), now.row)
@@ -115,6 +129,20 @@ class Metropolis(Sampler):
             state = _refitted(state, points, weights)
         state = state._replace(takes_all=np.array(False))
         return [replace(chain, state=state) for chain in chains], memory
+
+
+def _one_turn(joint: Joint, point: Array, centre: Array) -> Array:
+    """What turns the taper on angles into a cut, half a turn either side of the centre.
+
+    The taper leaves some of the mass a whole turn away, where no proposal would find it.
+    """
+    total, end = 0.0, 0
+    for parameter in joint.parameters:
+        begin, end = end, end + parameter.size
+        if isinstance(parameter.transform, Circular):
+            is_inside = (abs(point - centre)[begin:end] < np.pi).all()
+            total += jnp.where(is_inside, -parameter.constrain(point[begin:end], {})[1], -jnp.inf)
+    return total
 
 
 def _shape_at(mode: Mode) -> dict[str, np.ndarray]:

@@ -211,7 +211,7 @@ class Sampling:
         """It gives way unless an effective draw costs less than `sweeps`, and its chains mix."""
         if not metropolis.may_suit(self.joint, self.batch):
             return None
-        if len(self.modes) > 1 or not metropolis.is_narrow(self.modes[0]):
+        if len(self.modes) > 1 or not metropolis.covers(self.joint, self.batch, self.modes[0]):
             return None
         chains, autocorrelation = self._warm_metropolis()
         if autocorrelation * _PROPOSAL > min(sweeps, _NUTS_DRAW):

@@ -45,5 +45,6 @@ def _of_channel(
             continue
         for name, value in channel.family.matched(values).items():
             if name in own:
-                rough.setdefault(name, own[name].copy()).reshape(size, -1)[state, column] = value
+                rough[name] = rough.get(name, own[name]).copy()
+                rough[name].reshape(size, -1)[state, column] = value
     return channel.prefixed(rough)

@@ -48,7 +48,7 @@ def compiled(function: Callable, static_argnums: int | tuple[int, ...] = ()) -> 
         leaves, structure = jax.tree_util.tree_flatten(arguments)
         outline = outline_of(structure)
         leaves = [leaves[i] for i in outline.order]
-        types = tuple([(x.shape, x.dtype) if hasattr(x, "shape") else type(x) for x in leaves])
+        types: Any = tuple([(x.shape, x.dtype) if hasattr(x, "shape") else type(x) for x in leaves])
         setting = jax.config.jax_default_device, jax.config.jax_enable_x64
         with _LOCK:
             program = _program(function, static, outline, types, setting)

@@ -40,9 +40,8 @@ def kept(structure: Any, device: Any, compile_anew: Callable[[], Compiled]) -> C
 def _loaded(content: bytes, device: Any) -> Compiled:
     if b"lapack_" in content:
         _load_lapack()
-    return serialize_executable.deserialize_and_load(
-        *pickle.loads(content), backend=device.client, execution_devices=[device]
-    )
+    code, inputs, outputs = pickle.loads(content)
+    return serialize_executable.deserialize_and_load(code, inputs, outputs, device.client, [device])
 
 
 @cache
