@@ -4,7 +4,6 @@ JAX's own cache would not do: it is a setting of the whole process, and it trace
 user who has turned it on gets that one alone.
 """
 
-import pickle
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -12,10 +11,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.experimental import serialize_executable
 from jax.stages import Compiled
 
 from bayeshmm.inference.programs import fingerprint
+from bayeshmm.kernels.xla.tuning import program_as_bytes, program_from_bytes
 from bayeshmm.support import cache as files
 
 
@@ -29,19 +28,14 @@ def kept(structure: Any, device: Any, compile_anew: Callable[[], Compiled]) -> C
     # JAX calls these functions experimental, so a failure must cost no more than compiling.
     if (content := files.read(name)) is not None:
         with suppress(Exception):
-            return _loaded(content, device)
+            if b"lapack_" in content:
+                _load_lapack()
+            return program_from_bytes(content, device)
     program = compile_anew()
     if fingerprint.source_is_unchanged():
         with suppress(Exception):
-            files.write(name, pickle.dumps(serialize_executable.serialize(program)))
+            files.write(name, program_as_bytes(program))
     return program
-
-
-def _loaded(content: bytes, device: Any) -> Compiled:
-    if b"lapack_" in content:
-        _load_lapack()
-    code, inputs, outputs = pickle.loads(content)
-    return serialize_executable.deserialize_and_load(code, inputs, outputs, device.client, [device])
 
 
 @cache

@@ -1,15 +1,17 @@
 """Every use of what JAX and XLA do not promise to keep: options, marks, layouts and extensions.
 
 They only add speed. They apply on the versions of JAX that they were tested with, and any other
-version runs plain JAX.
+version runs plain JAX. Only the keeping of programs is tried on all, since it may safely fail.
 """
 
+import pickle
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import jax
 from jax import Array, lax
+from jax.stages import Compiled
 
 TESTED_VERSIONS = ((0, 12),)
 IS_TESTED = jax.__version_info__[:2] in TESTED_VERSIONS
@@ -49,6 +51,20 @@ def native_call(function: Callable[[], Any]) -> Any:
     inputs = lax.optimization_barrier(traced.consts)
     outputs = separate_call(lambda x: jax.core.eval_jaxpr(traced.jaxpr, x), inputs, small=True)
     return jax.tree.unflatten(jax.tree.structure(like), outputs)
+
+
+def program_as_bytes(program: Compiled) -> bytes:
+    from jax.experimental.serialize_executable import serialize
+
+    return pickle.dumps(serialize(program))
+
+
+def program_from_bytes(content: bytes, device: Any) -> Compiled:
+    """The inverse. It runs whatever code the bytes hold."""
+    from jax.experimental.serialize_executable import deserialize_and_load
+
+    code, inputs, outputs = pickle.loads(content)
+    return deserialize_and_load(code, inputs, outputs, device.client, [device])
 
 
 def _marked(x: Array, small: bool) -> Array:
