@@ -85,6 +85,9 @@ def estimate(
     search = Search(problem, symmetry, workers, max_iter, tol, seed)
     if goal == "ml":
         optima = search.run(restarts, start)
+        if search.failures and symmetry.is_full and not problem.uses_em:
+            # A climb can step past the value that a state collapses on, which leaves it empty.
+            optima = [optimum for optimum in optima if optimum.occupancy.min() > 0.5]
     else:
         joint, optima = under_suited_priors(model, joint, goal, search, restarts, start)
     if not optima:
