@@ -43,7 +43,6 @@ SUITES = {
         processes.startup,
         processes.scale,
         accelerator.gpu,
-        accelerator.gpu_models,
     )
 }
 

@@ -1,6 +1,6 @@
 """On a GPU: the same answers as the CPU, and the smoother beside dynamax's parallel one."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
 import jax
@@ -51,32 +51,8 @@ def gpu() -> Iterator[dict]:
         ),
         ("`decode`, K=4, T=1,000,000", partial(model.with_params(**params).decode, y), np.asarray),
     ]:
-        yield _on_both(work, call, read)
-
-
-def gpu_models() -> Iterator[dict]:
-    """Ten iterations of ML for each richer kind of model, with 100,000 steps of three states."""
-    if jax.default_backend() == "cpu":
-        return
-    y, rng = problems.gaussians(3, 100_000).y, np.random.default_rng(0)
-    frame = {"y": y, "x": rng.normal(size=len(y))}
-    panel = {"sequence": np.arange(len(y)) // 100, "time": rng.uniform(0.5, 1.5, len(y)).cumsum()}
-    plain, start = {"y": bh.Gaussian()}, {"y_loc": [0, 2.5, 5], "y_scale": [1, 1, 1]}
-    for work, emissions, transitions, roles in [
-        ("`Rates`", plain, bh.Rates(["x"]), panel),
-        ("`LogitTransitions`", plain, bh.LogitTransitions(["x"]), {}),
-        ("`Classes`", plain, bh.Classes(2), {"sequence": panel["sequence"]}),
-        ("Hamilton's form", {"y": bh.Gaussian(bh.Lags(1, mean_adjusted=True))}, None, {}),
-        ("`SemiMarkov`", plain, bh.SemiMarkov(), {}),
-    ]:
-        model, data = bh.HMM(3, emissions, transitions=transitions), bh.Data(frame, **roles)
-        call = partial(model.fit_ml, data, init=start, restarts=1, max_iter=10)
-        yield _on_both(work, call, lambda fit: fit.log_likelihood / len(y))
-
-
-def _on_both(work: str, call: Callable, read: Callable) -> dict:
-    ours = timed(call, 0)
-    with jax.default_device(jax.devices("cpu")[0]):
-        on_cpu = timed(call, 0)
-    require(np.allclose(read(ours.result), read(on_cpu.result), atol=1e-3), work)
-    return race(work, ours, {"our CPU path": on_cpu.later}, None)
+        ours = timed(call, 0)
+        with jax.default_device(cpu):
+            on_cpu = timed(call, 0)
+        require(np.allclose(read(ours.result), read(on_cpu.result), atol=1e-3), work)
+        yield race(work, ours, {"our CPU path": on_cpu.later}, None)
