@@ -15,7 +15,13 @@ import numpy as np
 from bayeshmm.inference.labels.symmetry import Symmetry
 from bayeshmm.inference.mcmc import gibbs, metropolis
 from bayeshmm.inference.mcmc.chains import Chain, Sampler
-from bayeshmm.inference.mcmc.convergence import MAX_R_HAT, Mixing, autocorrelation_time, mixing
+from bayeshmm.inference.mcmc.convergence import (
+    MAX_R_HAT,
+    MIN_ESS,
+    Mixing,
+    autocorrelation_time,
+    mixing,
+)
 from bayeshmm.inference.mcmc.gibbs import Gibbs
 from bayeshmm.inference.mcmc.metropolis import Metropolis
 from bayeshmm.inference.mcmc.nuts import Nuts
@@ -318,4 +324,6 @@ class Sampling:
         total = self.num_chains * self.num_samples
         ess = np.minimum(bulk, tail)
         unsettled = (r_hat > MAX_R_HAT) & (ess < 0.75 * total) & (total >= 1000)
-        return bool(((ess < 0.1 * total) | unsettled).any())
+        # Metropolis-Hastings must not fall short where NUTS, with as many draws, would do.
+        least = min(MIN_ESS, total / 2) if run.sampler == Metropolis.name else 0
+        return bool(((ess < max(0.1 * total, least)) | unsettled).any())
