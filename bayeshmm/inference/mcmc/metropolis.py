@@ -136,7 +136,7 @@ def _one_turn(joint: Joint, point: Array, centre: Array) -> Array:
 
     The taper leaves some of the mass a whole turn away, where no proposal would find it.
     """
-    total, end = 0.0, 0
+    total, end = jnp.zeros(()), 0
     for parameter in joint.parameters:
         begin, end = end, end + parameter.size
         if isinstance(parameter.transform, Circular):
