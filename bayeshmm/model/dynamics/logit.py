@@ -67,10 +67,15 @@ class LogitDynamics(MarkovDynamics):
         return params["initial"]
 
     def matched(self, params: Values, counts: np.ndarray) -> Values:
-        odds, coef = Simplex.of(self.possible), np.zeros_like(params[COEF])
-        against = ((counts + 0.5) * odds.reference).sum(1, keepdims=True)
-        coef[..., 0] = np.log(np.where(odds.mask, (counts + 0.5) / against, 1))
+        coef = np.zeros_like(params[COEF])
+        coef[..., 0] = _log_odds(counts + 0.5, Simplex.of(self.possible))
         return {COEF: coef}
+
+
+def _log_odds(counts: np.ndarray, odds: Simplex) -> np.ndarray:
+    """Of each move against its row's reference, and 0 for a forbidden one."""
+    against = (counts * odds.reference).sum(1, keepdims=True)
+    return np.log(np.where(odds.mask, counts / against, 1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,9 +143,7 @@ class LogitTransitions(DynamicsSpec):
         about = odds, 1.0, self.slope_scale if priors else SLOPE_SCALE, table, moved, values
         target = Target("transition", Parameter(COEF, axes, counts), axes, *about, False, odds)
         linear = [term for term in self._terms if kind_of(term) == "coef"]
-        against = (counts * odds.reference).sum(1, keepdims=True)
-        intercepts = np.log(np.where(odds.mask, counts / against, 1))
-        slopes = bind_slopes(target, linear, "coef", intercepts)
+        slopes = bind_slopes(target, linear, "coef", _log_odds(counts, odds))
         parameters: list = [coef := MoveCoefficients(**vars(slopes), counts=counts)]
         if self.pooled_by is not None:
             centre = np.zeros(coef.shape[-1])
